@@ -1,0 +1,72 @@
+// Any view, seen as rows and columns. Kernels want dense runs of elements: where the view has them they get its own
+// memory, and where it has not they get a copy in a spare buffer.
+#pragma once
+
+#include "core/sizes.h"
+#include "core/view.h"
+
+namespace qfuse {
+
+// Several axes counted by one index, the last fastest.
+class FlatAxes {
+ public:
+  FlatAxes() = default;
+  FlatAxes(const Dims& shape, const Dims& strides);
+
+  [[nodiscard]] int64_t offset(int64_t index) const {
+    return shape_.size() > 1 ? nested_offset(index) : index * inner_stride_;
+  }
+  [[nodiscard]] bool dense() const { return shape_.size() <= 1 && inner_stride_ == 1; }
+
+  // The stretch from `index` on, at most `most` long, whose elements lie inner_stride() apart.
+  [[nodiscard]] int64_t regular_run(int64_t index, int64_t most) const;
+  [[nodiscard]] int64_t inner_stride() const { return inner_stride_; }
+
+ private:
+  [[nodiscard]] int64_t nested_offset(int64_t index) const;
+
+  Dims shape_;
+  Dims strides_;
+  int64_t inner_stride_ = 1;
+};
+
+// A default Matrix stands for an optional tensor that was not given.
+class Matrix {
+ public:
+  Matrix() = default;
+  // The last `column_axes` axes make the columns, and the others the rows. Without others, every row is the same.
+  Matrix(const View& view, int column_axes);
+
+  explicit operator bool() const { return data_ != nullptr; }
+  [[nodiscard]] DataType type() const { return type_; }
+  [[nodiscard]] bool dense_rows() const { return columns_.dense(); }
+  [[nodiscard]] std::byte* at(int64_t row, int64_t column) const {
+    return data_ + bytes_of(type_, rows_.offset(row) + columns_.offset(column));
+  }
+
+  // Some columns of a row, dense. Null for an absent tensor.
+  const std::byte* read(int64_t row, Range columns, std::byte* spare) const {
+    if (data_ == nullptr) return nullptr;
+    if (dense_rows()) return at(row, columns.begin);
+    copy(row, columns, spare, Direction::gather);
+    return spare;
+  }
+
+  // Calls `fill` with a dense place for some columns of a row, and sees that they end up in the tensor.
+  template <typename Fill>
+  void write(int64_t row, Range columns, std::byte* spare, const Fill& fill) const {
+    fill(dense_rows() ? at(row, columns.begin) : spare);
+    if (!dense_rows()) copy(row, columns, spare, Direction::scatter);
+  }
+
+ private:
+  enum class Direction { gather, scatter };
+  void copy(int64_t row, Range columns, std::byte* dense, Direction direction) const;
+
+  std::byte* data_ = nullptr;
+  DataType type_ = DataType::float32;
+  FlatAxes rows_;
+  FlatAxes columns_;
+};
+
+}  // namespace qfuse

@@ -1,0 +1,36 @@
+// Waiting that spins for microseconds and then sleeps, so that hand-overs are quick and an idle program is idle.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+
+#include "core/function_ref.h"
+
+namespace qfuse {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+constexpr Clock::time_point kNever = Clock::time_point::max();
+
+// kNever for a span too long for the clock.
+Clock::time_point deadline_after(Seconds span);
+
+// Lets threads sleep until a condition holds. It works across processes when it lies in shared memory, where zeroed
+// bytes are a valid Signal. The condition must read, and its makers write, with sequentially consistent atomics.
+class Signal {
+ public:
+  // False if the deadline came first.
+  bool wait(FunctionRef<bool()> condition, Clock::time_point deadline = kNever);
+  // Call after making a condition true. It costs one load while nobody sleeps.
+  void notify();
+  // Spares a caller the work of finding out whether a condition has become true.
+  [[nodiscard]] bool has_sleepers() const { return sleepers_ != 0; }
+
+ private:
+  std::atomic<uint32_t> epoch_{0};
+  std::atomic<uint32_t> sleepers_{0};
+};
+
+}  // namespace qfuse
