@@ -1,0 +1,38 @@
+# Builds the kernels once for each instruction set. Flags reach that build alone, whose code has its own namespace.
+
+# qfuse_add_kernels(NAMESPACE FOLDER VECTOR_BYTES FLAGS flag... SOURCES file...)
+function(qfuse_add_kernels namespace folder vector_bytes)
+  cmake_parse_arguments(PARSE_ARGV 3 arg "" "" "FLAGS;SOURCES")
+  set(target qfuse_kernels_${namespace})
+  list(TRANSFORM arg_SOURCES PREPEND cpu/)
+  add_library(${target} OBJECT ${arg_SOURCES})
+  target_include_directories(${target} PRIVATE . cpu/${folder} ${PROJECT_SOURCE_DIR}/include)
+  target_compile_definitions(${target} PRIVATE QFUSE_TARGET=${namespace} QFUSE_VECTOR_BYTES=${vector_bytes})
+  # Optimised in every build type: a shared function that was not inlined could be linked into code for older CPUs.
+  # Sanitizers would take minutes over the unrolled tiles; the tests' guard pages watch the kernels instead.
+  target_compile_options(${target} PRIVATE ${arg_FLAGS} -O3 -fno-sanitize=all
+    # GCC 12 warns of its own _mm512_undefined.
+    "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
+  target_sources(qfuse_core PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()
+
+function(qfuse_add_instruction_set name vector_bytes)
+  qfuse_add_kernels(${name} ${name} ${vector_bytes} FLAGS ${ARGN} SOURCES
+    kernels/codecs.cpp kernels/epilogue.cpp kernels/norm.cpp kernels/pack.cpp
+    ${name}/float_product.cpp ${name}/int8_product.cpp)
+endfunction()
+
+qfuse_add_instruction_set(portable 16)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  qfuse_add_instruction_set(avx2 32 ${avx2})
+  qfuse_add_instruction_set(avx512 64 ${avx512})
+  qfuse_add_kernels(avx512_vnni avx512 64 FLAGS ${avx512} -mavx512vnni SOURCES avx512/int8_product_vnni.cpp)
+  qfuse_add_kernels(avx512_bf16 avx512 64 FLAGS ${avx512} -mavx512vbmi -mavx512bf16
+    SOURCES avx512/float_product_bf16.cpp)
+  target_sources(qfuse_core PRIVATE cpu/entries_x86.cpp)
+else()
+  target_sources(qfuse_core PRIVATE cpu/entries_portable.cpp)
+endif()

@@ -1,0 +1,56 @@
+// Vector operations with AVX-512 F, BW, DQ and VL. portable/vector.h says what each one does.
+#pragma once
+
+#include <immintrin.h>
+
+#include "cpu/kernels/vector_types.h"
+
+namespace qfuse::cpu::QFUSE_TARGET {
+
+constexpr int kRegisters = 32;
+constexpr bool kFusedMultiplyAdd = true;
+
+template <typename Vector>
+[[gnu::always_inline]] inline __m512i raw(Vector value) {
+  return as<__m512i>(value);
+}
+
+inline F32 multiply_add(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
+// The sums of products of neighbouring int16 elements.
+inline U32 multiply_pairs(U32 a, U32 b) { return as<U32>(_mm512_madd_epi16(raw(a), raw(b))); }
+
+inline U32 widen(Halves value) { return as<U32>(_mm512_cvtepu16_epi32(as<__m256i>(value))); }
+inline U32 widen(Bytes value) { return as<U32>(_mm512_cvtepu8_epi32(as<__m128i>(value))); }
+inline Halves narrow_to_halves(U32 value) { return as<Halves>(_mm512_cvtepi32_epi16(raw(value))); }
+inline Bytes narrow_to_bytes(U32 value) { return as<Bytes>(_mm512_cvtepi32_epi8(raw(value))); }
+
+inline F32 from_float16(Halves codes) { return _mm512_cvtph_ps(as<__m256i>(codes)); }
+inline Halves to_float16(F32 value) { return as<Halves>(_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT)); }
+
+inline Bytes round_to_int8(F32 value) {
+  // Only the top needs a clamp: whatever is too low converts to the least int32, which the narrowing saturates.
+  const __mmask16 ordered = _mm512_cmp_ps_mask(value, value, _CMP_ORD_Q);
+  return as<Bytes>(_mm512_cvtsepi32_epi8(_mm512_cvtps_epi32(_mm512_maskz_min_ps(ordered, value, splat(127.0F)))));
+}
+
+template <typename Element>
+Zipped zip(U32 a, U32 b) {
+  const auto both = [](__m512i low, __m512i high) { return Zipped{as<U32>(low), as<U32>(high)}; };
+  if (sizeof(Element) == 1) return both(_mm512_unpacklo_epi8(raw(a), raw(b)), _mm512_unpackhi_epi8(raw(a), raw(b)));
+  if (sizeof(Element) == 2) return both(_mm512_unpacklo_epi16(raw(a), raw(b)), _mm512_unpackhi_epi16(raw(a), raw(b)));
+  if (sizeof(Element) == 4) return both(_mm512_unpacklo_epi32(raw(a), raw(b)), _mm512_unpackhi_epi32(raw(a), raw(b)));
+  return both(_mm512_unpacklo_epi64(raw(a), raw(b)), _mm512_unpackhi_epi64(raw(a), raw(b)));
+}
+
+inline void transpose_128(U32 (&rows)[4]) {
+  const __m512i top_left = _mm512_shuffle_i32x4(raw(rows[0]), raw(rows[1]), _MM_SHUFFLE(1, 0, 1, 0));
+  const __m512i top_right = _mm512_shuffle_i32x4(raw(rows[0]), raw(rows[1]), _MM_SHUFFLE(3, 2, 3, 2));
+  const __m512i bottom_left = _mm512_shuffle_i32x4(raw(rows[2]), raw(rows[3]), _MM_SHUFFLE(1, 0, 1, 0));
+  const __m512i bottom_right = _mm512_shuffle_i32x4(raw(rows[2]), raw(rows[3]), _MM_SHUFFLE(3, 2, 3, 2));
+  rows[0] = as<U32>(_mm512_shuffle_i32x4(top_left, bottom_left, _MM_SHUFFLE(2, 0, 2, 0)));
+  rows[1] = as<U32>(_mm512_shuffle_i32x4(top_left, bottom_left, _MM_SHUFFLE(3, 1, 3, 1)));
+  rows[2] = as<U32>(_mm512_shuffle_i32x4(top_right, bottom_right, _MM_SHUFFLE(2, 0, 2, 0)));
+  rows[3] = as<U32>(_mm512_shuffle_i32x4(top_right, bottom_right, _MM_SHUFFLE(3, 1, 3, 1)));
+}
+
+}  // namespace qfuse::cpu::QFUSE_TARGET

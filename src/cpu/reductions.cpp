@@ -1,0 +1,66 @@
+#include "cpu/reductions.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "core/error.h"
+
+namespace qfuse::cpu {
+namespace {
+
+template <typename T, Reduction kReduction>
+T reduced(T a, T b) {
+  using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  if (kReduction == Reduction::sum) return static_cast<T>(static_cast<Wrapping>(a) + static_cast<Wrapping>(b));
+  if (kReduction == Reduction::product) return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b));
+  return (kReduction == Reduction::max ? a > b : a < b) || (std::is_floating_point_v<T> && std::isnan(a)) ? a : b;
+}
+
+template <typename T, Reduction kReduction>
+void reduce(const std::byte* const* runs, int ranks, WireScales /*scales*/, int64_t count, std::byte* result) {
+  constexpr int64_t kBatch = 256;
+  std::array<T, kBatch> totals;
+  for (int64_t first = 0; first < count; first += kBatch) {
+    const int64_t size = std::min(kBatch, count - first);
+    std::memcpy(totals.data(), runs[0] + first * sizeof(T), size * sizeof(T));
+    for (int rank = 1; rank < ranks; ++rank) {
+      const std::byte* const run = runs[rank] + first * sizeof(T);
+      for (int64_t i = 0; i < size; ++i) {
+        T value;
+        std::memcpy(&value, run + i * sizeof(T), sizeof(T));
+        totals[i] = reduced<T, kReduction>(totals[i], value);
+      }
+    }
+    std::memcpy(result + first * sizeof(T), totals.data(), size * sizeof(T));
+  }
+}
+
+template <typename T>
+Combine* kernel_for(Reduction reduction) {
+  constexpr std::array<Combine*, 4> kKernels{reduce<T, Reduction::sum>, reduce<T, Reduction::product>,
+                                             reduce<T, Reduction::max>, reduce<T, Reduction::min>};
+  return kKernels.at(static_cast<size_t>(reduction));
+}
+
+}  // namespace
+
+Combine* reduction_kernel(const Kernels& kernels, DataType type, Reduction reduction) {
+  switch (type) {
+    case DataType::float32:
+    case DataType::float16:
+    case DataType::bfloat16: return kernels.reductions.at(static_cast<size_t>(reduction))[type];
+    case DataType::float64: return kernel_for<double>(reduction);
+    case DataType::int8: return kernel_for<int8_t>(reduction);
+    case DataType::int16: return kernel_for<int16_t>(reduction);
+    case DataType::int32: return kernel_for<int32_t>(reduction);
+    case DataType::int64: return kernel_for<int64_t>(reduction);
+    case DataType::uint8: return kernel_for<uint8_t>(reduction);
+    case DataType::uint16: return kernel_for<uint16_t>(reduction);
+    case DataType::uint32: return kernel_for<uint32_t>(reduction);
+    case DataType::uint64: return kernel_for<uint64_t>(reduction);
+    default: refuse("a reduction's type is ", type, ", but must be an integer or a float of at least 16 bits");
+  }
+}
+
+}  // namespace qfuse::cpu

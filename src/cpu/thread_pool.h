@@ -1,0 +1,67 @@
+// Runs numbered tasks on the calling thread and on helpers, which start when first needed, spin briefly, then sleep.
+// Tasks go to whoever asks first and the caller never waits for an idle helper, so a busy machine only slows it down.
+#pragma once
+
+#include <deque>
+#include <thread>
+
+#include "core/buffer.h"
+#include "core/sizes.h"
+#include "core/waiting.h"
+
+namespace qfuse::cpu {
+
+// The thread that runs a task.
+class Worker {
+ public:
+  explicit Worker(bool is_caller) : is_caller_(is_caller) {}
+
+  [[nodiscard]] bool is_caller() const { return is_caller_; }
+
+  // This thread's own memory, which holds whatever its last task left there.
+  template <typename Scratch>
+  [[nodiscard]] Scratch& scratch() const {
+    static_assert(sizeof(Scratch) <= kScratchBytes && std::is_trivial_v<Scratch>);
+    return *reinterpret_cast<Scratch*>(scratch_.data());
+  }
+
+ private:
+  static constexpr int64_t kScratchBytes = 640 * kKiB;
+
+  bool is_caller_;
+  Buffer scratch_{kScratchBytes};
+};
+
+// Serves one calling thread at a time.
+class ThreadPool {
+ public:
+  using Task = FunctionRef<void(int64_t index, const Worker&)>;
+
+  ThreadPool() = default;
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  // Only a task on the calling thread may throw. Then no more tasks start, and those under way finish first.
+  void run(int threads, int64_t count, Task task);
+
+ private:
+  void help(int number, const Worker& worker);
+  void work(const Worker& worker);
+
+  Worker caller_{true};
+  std::deque<std::thread> helpers_;
+
+  // A successful claim keeps the job alive, so only then may these two be read.
+  const Task* task_ = nullptr;
+  int64_t count_ = 0;
+
+  alignas(kCacheLine) std::atomic<int64_t> unclaimed_{0};
+  std::atomic<int> threads_{0};
+  std::atomic<bool> stopping_{false};
+  Signal started_;
+  alignas(kCacheLine) std::atomic<int64_t> unfinished_{0};
+  Signal finished_;
+};
+
+}  // namespace qfuse::cpu
