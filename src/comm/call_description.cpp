@@ -1,0 +1,24 @@
+#include "comm/call_description.h"
+
+#include <array>
+
+#include "core/text.h"
+
+namespace qfuse::comm {
+
+void append(std::string& text, const CallDescription& call) {
+  using enum Operation;
+  constexpr std::array kNames{"matmul + all-reduce", "all-reduce", "reduce-scatter", "all-gather",
+                              "all-to-all",          "broadcast",  "barrier"};
+  text += cat("call ", call.sequence, ", ", kNames.at(static_cast<size_t>(call.operation)));
+  if (call.operation == matmul) {
+    text += cat(" of ", call.rows, " x ", call.columns, " ", call.type, " with the ", call.exchange, " exchange");
+  } else if (call.operation != barrier) {
+    text += cat(" of ", call.columns, " ", call.type);
+  }
+  if (call.exchange == ExchangeKind::int8) text += cat(" and communication scales that hash to ", call.scales_hash);
+  if (call.operation == all_reduce || call.operation == reduce_scatter) text += cat(" by ", call.reduction);
+  if (call.operation == broadcast) text += cat(" from root ", call.root);
+}
+
+}  // namespace qfuse::comm

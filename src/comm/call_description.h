@@ -1,0 +1,30 @@
+// What all ranks must agree on in a collective call. They compare these before any of them uses another's data.
+#pragma once
+
+#include <type_traits>
+
+#include "problem/exchange.h"
+
+namespace qfuse::comm {
+
+enum class Operation : uint8_t { matmul, all_reduce, reduce_scatter, all_gather, all_to_all, broadcast, barrier };
+
+struct CallDescription {
+  Operation operation = Operation::barrier;
+  DataType type = DataType::uint8;
+  ExchangeKind exchange = ExchangeKind::plain;
+  Reduction reduction = Reduction::sum;
+  int32_t root = 0;
+  int64_t rows = 1;
+  int64_t columns = 0;  // the count of a plain collective
+  uint64_t scales_hash = 0;
+  uint64_t sequence = 0;  // filled in by the communicator
+
+  friend bool operator==(const CallDescription&, const CallDescription&) = default;
+};
+
+static_assert(std::has_unique_object_representations_v<CallDescription>, "it travels as bytes");
+
+void append(std::string& text, const CallDescription& call);
+
+}  // namespace qfuse::comm

@@ -1,0 +1,98 @@
+#include "comm/communicator.h"
+
+#include <cstring>
+
+#include "core/error.h"
+
+namespace qfuse::comm {
+namespace {
+
+CallDescription description_at(const std::byte* bytes) {
+  CallDescription description;
+  std::memcpy(&description, bytes, sizeof description);
+  return description;
+}
+
+bool names_a_rank(ErrorCode code) {
+  return code == ErrorCode::peer_lost || code == ErrorCode::timeout || code == ErrorCode::ranks_disagree;
+}
+
+}  // namespace
+
+Call::Call(Transport& transport, const CallDescription& description) : transport_(transport) {
+  poll();
+  std::memcpy(acquire(), &description, sizeof description);
+  post_to_all(sizeof description);
+}
+
+void Call::post_to_all(int64_t bytes) {
+  post([=](int /*rank*/) { return Range{0, bytes}; });
+}
+
+const Inbox& Call::receive() {
+  match();
+  return transport_.receive();
+}
+
+void Call::finish() {
+  match();
+  transport_.flush();
+}
+
+void Call::match() {
+  if (matched_) return;
+  const Inbox& descriptions = transport_.receive();
+  const CallDescription first = description_at(descriptions[0]);
+  for (int other = 1; other < size(); ++other) {
+    const CallDescription theirs = description_at(descriptions[other]);
+    if (theirs == first) continue;
+    fail(ErrorCode::ranks_disagree, "the ranks' calls disagree: rank 0 made ", first, "; rank ", other, " made ",
+         theirs);
+  }
+  release();
+  matched_ = true;
+}
+
+Communicator::~Communicator() {
+  // In a forked child the transport still speaks for the parent, who has not left.
+  if (process_.inherited()) std::ignore = transport_.release();
+}
+
+void Communicator::run(CallDescription description, FunctionRef<void(Call&)> body) {
+  require(!process_.inherited(), "the communicator was made before a fork, but only its own process may use it");
+  if (!failure_) {
+    try {
+      description.sequence = ++calls_;
+      Call call(*transport_, description);
+      body(call);
+      call.finish();
+      return;
+    } catch (const std::exception& thrown) {
+      const auto* error = dynamic_cast<const Error*>(&thrown);
+      if (error == nullptr || !names_a_rank(error->code())) {
+        abandon(thrown.what());
+        throw;
+      }
+      record(*error);
+    }
+  }
+  throw Error(*failure_);
+}
+
+void Communicator::abandon(std::string_view reason) {
+  if (process_.inherited() || failure_) return;
+  record({ErrorCode::peer_lost, cat("rank ", rank(), " gave up a call: ", reason)});
+}
+
+void Communicator::record(const Error& cause) {
+  const Error first = transport_->announce(cause);
+  const std::lock_guard lock(failure_mutex_);
+  failure_ = first;
+}
+
+std::optional<Error> Communicator::failure() const {
+  const std::lock_guard lock(failure_mutex_);
+  return failure_;
+}
+
+}  // namespace qfuse::comm

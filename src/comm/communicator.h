@@ -1,0 +1,73 @@
+// One rank's place in a group. It matches each call with the others', and after a failure it stays failed.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "comm/call_description.h"
+#include "comm/transport.h"
+#include "core/cores.h"
+#include "core/forks.h"
+
+namespace qfuse::comm {
+
+// The rounds of one collective call. Its description travels ahead of the data, so comparing costs no extra wait.
+class Call {
+ public:
+  Call(Transport& transport, const CallDescription& description);
+
+  [[nodiscard]] int rank() const { return transport_.rank(); }
+  [[nodiscard]] int size() const { return transport_.size(); }
+  [[nodiscard]] int64_t part_bytes() const { return transport_.part_bytes(); }
+
+  // As in Transport.
+  std::byte* acquire() { return transport_.acquire(); }
+  void post(Parts parts) { transport_.post(parts); }
+  const Inbox& receive();
+  void release() { transport_.release(); }
+  void poll() { transport_.poll(); }
+
+  // Sends the same first bytes of the slot to every rank.
+  void post_to_all(int64_t bytes);
+  void finish();
+
+ private:
+  void match();
+
+  Transport& transport_;
+  bool matched_ = false;
+};
+
+class Communicator {
+ public:
+  Communicator(std::unique_ptr<Transport> transport, Neighbours neighbours)
+      : transport_(std::move(transport)), neighbours_(neighbours) {}
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  ~Communicator();
+
+  [[nodiscard]] int rank() const { return transport_->rank(); }
+  [[nodiscard]] int size() const { return transport_->size(); }
+  [[nodiscard]] Neighbours neighbours() const { return neighbours_; }
+
+  // One thread at a time may call these two. Whatever `body` throws fails the communicator on every rank.
+  void run(CallDescription description, FunctionRef<void(Call&)> body);
+  // For a call that this rank will never make, so that the others do not wait for it.
+  void abandon(std::string_view reason);
+
+  // The first cause. Any thread may ask.
+  [[nodiscard]] std::optional<Error> failure() const;
+
+ private:
+  void record(const Error& cause);
+
+  ProcessMark process_;
+  std::unique_ptr<Transport> transport_;
+  Neighbours neighbours_;
+  uint64_t calls_ = 0;
+  mutable std::mutex failure_mutex_;
+  std::optional<Error> failure_;
+};
+
+}  // namespace qfuse::comm

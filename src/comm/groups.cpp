@@ -1,0 +1,82 @@
+#include "comm/groups.h"
+
+#include <dlfcn.h>
+
+#include <cstring>
+#include <filesystem>
+
+#include "comm/mpi/entry.h"
+#include "comm/shm/rendezvous.h"
+#include "comm/shm/shm_transport.h"
+#include "core/error.h"
+
+namespace qfuse::comm {
+namespace {
+
+void check(Membership member) {
+  require(member.size >= 1 && member.size <= kMaxRanks, "the rank count is ", member.size, ", but must be from 1 to ",
+          kMaxRanks);
+  require(member.rank >= 0 && member.rank < member.size, "rank is ", member.rank, ", but must be from 0 to ",
+          member.size - 1);
+}
+
+// A first round tells each rank whom it shares cores with.
+std::unique_ptr<Communicator> introduce(std::unique_ptr<Transport> transport) {
+  const Placement own = own_placement();
+  std::memcpy(transport->acquire(), &own, sizeof own);
+  transport->post([](int /*rank*/) { return Range{0, sizeof(Placement)}; });
+  std::vector<Placement> all(transport->size());
+  const Inbox& inbox = transport->receive();
+  for (size_t rank = 0; rank < all.size(); ++rank) std::memcpy(&all[rank], inbox[rank], sizeof own);
+  transport->release();
+  transport->flush();
+  return std::make_unique<Communicator>(std::move(transport), neighbours_of(own, all));
+}
+
+// Found when the library loads, since the program may change its working folder later.
+const std::filesystem::path kOwnFolder = [] {
+  Dl_info own{};
+  dladdr(&kOwnFolder, &own);
+  std::error_code ignored;
+  return std::filesystem::canonical(own.dli_fname, ignored).parent_path();
+}();
+
+const MpiEntry& load_mpi() {
+  const std::filesystem::path file = kOwnFolder / "libqfuse_mpi-" QFUSE_VERSION ".so";
+  void* const library = dlopen(file.c_str(), RTLD_NOW | RTLD_GLOBAL);
+  const void* const entry = library == nullptr ? nullptr : dlsym(library, "qfuse_mpi_entry");
+  if (entry == nullptr) {
+    fail(ErrorCode::unavailable, "the MPI transport is not available (", dlerror(),
+         "). Install an MPI, on Debian or Ubuntu with `apt install libopenmpi-dev openmpi-bin`, then build and install "
+         "qfuse again");
+  }
+  return *static_cast<const MpiEntry*>(entry);
+}
+
+}  // namespace
+
+std::vector<std::unique_ptr<Communicator>> local_group(int size, int64_t slot_bytes) {
+  check({.size = size});
+  const Timeouts timeouts = read_timeouts();
+  const auto segment = std::make_shared<Segment>(size, slot_bytes);
+  std::vector<std::unique_ptr<Communicator>> group(size);
+  for (int rank = 0; rank < size; ++rank) {
+    group[rank] = std::make_unique<Communicator>(shm_transport(segment, rank, timeouts.exec), Neighbours{size, size});
+  }
+  return group;
+}
+
+std::unique_ptr<Communicator> join_on_host(std::string_view root, Membership member) {
+  check(member);
+  const Timeouts timeouts = read_timeouts();
+  Beacon beacon;
+  auto segment = meet(root, member, beacon.id(), timeouts.connect);
+  return introduce(shm_transport(std::move(segment), member.rank, timeouts.exec, std::move(beacon)));
+}
+
+std::unique_ptr<Communicator> join_mpi_world(Membership member) {
+  check(member);
+  return introduce(load_mpi().join_world(member, read_timeouts()));
+}
+
+}  // namespace qfuse::comm

@@ -1,0 +1,51 @@
+#include "comm/mpi/entry.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <mutex>
+
+#include "comm/mpi/mpi_transport.h"
+
+namespace qfuse::comm {
+namespace {
+
+pid_t initialising_process = 0;
+
+// MPI_Finalize waits for all ranks, so after a failure it could hang. Without it the launcher ends the job.
+void finalize_at_exit(int status, void* /*unused*/) {
+  if (status == 0 && getpid() == initialising_process && !Channel::any_failed() && !mpi_is_finalized()) MPI_Finalize();
+}
+
+void start_mpi() {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (mpi_is_finalized()) fail(ErrorCode::unavailable, "MPI has been finalised, and cannot be started again");
+  int initialized = 0;
+  int level = 0;
+  MPI_Initialized(&initialized);
+  if (initialized == 0) {
+    check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level), "MPI_Init_thread");
+    initialising_process = getpid();
+    on_exit(finalize_at_exit, nullptr);
+  }
+  MPI_Query_thread(&level);
+  if (level < MPI_THREAD_MULTIPLE) {
+    fail(ErrorCode::unavailable, "MPI's thread level is ", level, ", but streams need MPI_THREAD_MULTIPLE (",
+         int{MPI_THREAD_MULTIPLE}, "). Ask MPI_Init_thread for it, or leave starting MPI to qfuse");
+  }
+}
+
+std::unique_ptr<Transport> join_world(Membership member, Timeouts timeouts) {
+  start_mpi();
+  const Membership world = membership_in(MPI_COMM_WORLD);
+  require(member.rank == world.rank && member.size == world.size, "this is rank ", member.rank, " of ", member.size,
+          ", but with QFUSE_TRANSPORT=mpi it must be MPI_COMM_WORLD's, rank ", world.rank, " of ", world.size,
+          "; start the ranks with mpirun");
+  return mpi_transport(MPI_COMM_WORLD, timeouts);
+}
+
+}  // namespace
+}  // namespace qfuse::comm
+
+extern "C" [[gnu::visibility("default")]] const qfuse::comm::MpiEntry qfuse_mpi_entry{qfuse::comm::join_world};

@@ -1,0 +1,40 @@
+// An exchange's arithmetic on runs of pieces within one row, each at most kMostRunColumns long.
+#pragma once
+
+#include <span>
+
+#include "cpu/blocking.h"
+#include "cpu/kernels.h"
+
+namespace qfuse::ops {
+
+constexpr int64_t kMostRunColumns = cpu::kMostTileColumns;
+
+class Codec {
+ public:
+  Codec(const cpu::Kernels& kernels, const ExchangeProblem& problem);
+
+  [[nodiscard]] const ExchangeProblem& problem() const { return problem_; }
+
+  // From a rank's product and its addend to the wire.
+  void encode(int64_t row, Range columns, const float* product, std::byte* wire) const;
+  // From every rank's run to the run of their sum.
+  void combine(std::span<const std::byte* const> runs, Range columns, std::byte* wire) const;
+  // From the wire to the output.
+  void decode(int64_t row, Range columns, const std::byte* wire) const;
+
+  // These two take several of those steps at once, for data that need not travel in between.
+  void combine_to_output(std::span<const std::byte* const> runs, int64_t row, Range columns) const;
+  void exchange_alone(int64_t row, Range columns, const float* product) const;
+
+  // Differs between ranks whose communication scales do.
+  [[nodiscard]] uint64_t scales_hash() const;
+
+ private:
+  [[nodiscard]] bool wire_is_output() const { return kernels_.decode == nullptr; }
+
+  const ExchangeProblem& problem_;
+  cpu::CodecKernels kernels_;
+};
+
+}  // namespace qfuse::ops
