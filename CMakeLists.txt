@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.25)
+project(qfuse VERSION 0.1.0 DESCRIPTION "Fused operators for quantized, tensor-parallel transformers" LANGUAGES CXX)
+
+option(QFUSE_TESTS "Build the tests; needs GoogleTest and RapidCheck" OFF)
+option(QFUSE_EXAMPLES "Build the examples; needs nlohmann-json" OFF)
+option(QFUSE_BENCH "Build the benchmarks; needs oneDNN 3" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# The library looks for its MPI part beside the file that holds it, so programs and libraries share one folder.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_compile_options(-Wall -Wextra -ffp-contract=off)
+
+find_package(Threads REQUIRED)
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI COMPONENTS CXX)
+
+add_subdirectory(src)
+include(cmake/Install.cmake)
+
+if(QFUSE_TESTS)
+  add_subdirectory(tests)
+endif()
+if(QFUSE_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(QFUSE_BENCH)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,98 @@
+// The C calls that size and convert weights in NZ format.
+#include <cstring>
+
+#include "aclnnop/aclnn_trans_matmul_weight.h"
+#include "cann/aclnn/argument.h"
+#include "cann/aclnn/executor.h"
+#include "cann/data_types.h"
+#include "cann/runtime/memory.h"
+#include "formats/nz.h"
+
+using namespace qfuse;
+using namespace qfuse::cann;
+using formats::Nz;
+
+namespace {
+
+void calculate_size(const aclIntArray* shape_array, aclDataType given_type, uint64_t* elements) {
+  using enum DataType;
+  const std::vector<int64_t>& shape = not_null(shape_array, "tensorShape")->values;
+  not_null(elements, "weightTensorSize");
+  constexpr std::array kTypes{int8, e4m3, e5m2, hifloat8, float16, bfloat16};
+  const auto type = data_type_of(given_type);
+  if (std::ranges::find(kTypes, type) == kTypes.end())
+    refuse("dataType is ", name_of(given_type), ", but must be ", listed(kTypes));
+  require(shape.size() >= 2 && shape.size() <= 6, "tensorShape has ", shape.size(),
+          " dimensions, but must have 2 to 6");
+
+  std::vector<int64_t> steps(shape.size(), 1);
+  steps.back() = Nz::kStripWidth / bytes_of(*type);
+  steps[shape.size() - 2] = Nz::kRowStep;
+  CheckedSize size = 1;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    require(shape[axis] > 0, "tensorShape is ", Dims(shape), ", but every size must be above 0");
+    size = size * ceil_div(shape[axis], steps[axis]) * steps[axis];
+  }
+  require(!size.overflowed(), "tensorShape is ", Dims(shape), ", but must have fewer than 2^63 elements");
+  *elements = size.value();
+}
+
+// The workspace holds the result until all of the source has been read.
+void convert(const Matrix& source, Nz nz, std::byte* workspace) {
+  std::memset(workspace, 0, nz.bytes());
+  for (int64_t row = 0; row < nz.rows; ++row) {
+    for (int64_t strip = 0; strip < nz.strips(); ++strip) {
+      const Range columns = Range{0, nz.columns}.slice(strip, Nz::kStripWidth);
+      std::array<std::byte, Nz::kStripWidth> spare{};
+      std::memcpy(workspace + nz.offset(row, columns.begin), source.read(row, columns, spare.data()), columns.size());
+    }
+  }
+  std::memcpy(source.at(0, 0), workspace, nz.bytes());
+}
+
+Plan plan_conversion(std::span<const Tensor> tensors) {
+  using enum DataType;
+  const Argument weight(tensors[0], "weight", {int8, e4m3, e5m2, hifloat8});
+  weight.expect_rank(2, 2);
+  weight.expect_not_empty();
+  const Nz nz{weight.shape()[0], weight.shape()[1]};
+  check_room(weight.view().data, nz.bytes(), "weight, padded for NZ as aclnnCalculateMatmulWeightSizeV2 says,");
+  return local_plan([source = weight.matrix(1), nz](cpu::Context& /*context*/,
+                                                    std::byte* workspace) { convert(source, nz, workspace); },
+                    nz.bytes());
+}
+
+std::shared_ptr<const Layout> converted(Layout layout) {
+  if (layout.shape.size() != 2) return nullptr;  // The plan refuses it.
+  const Dims storage = Nz{layout.shape[0], layout.shape[1]}.storage_shape();
+  layout.strides = {layout.shape[1], 1};
+  layout.format = ACL_FORMAT_FRACTAL_NZ;
+  layout.storage_shape.assign(storage.begin(), storage.end());
+  return std::make_shared<Layout>(std::move(layout));
+}
+
+}  // namespace
+
+aclnnStatus aclnnCalculateMatmulWeightSize(const aclIntArray* tensorShape, uint64_t* weightTensorSize) {
+  return aclnn_call(__func__, [&] { calculate_size(tensorShape, ACL_FLOAT16, weightTensorSize); });
+}
+
+aclnnStatus aclnnCalculateMatmulWeightSizeV2(const aclIntArray* tensorShape, aclDataType dataType,
+                                             uint64_t* weightTensorSize) {
+  return aclnn_call(__func__, [&] { calculate_size(tensorShape, dataType, weightTensorSize); });
+}
+
+aclnnStatus aclnnTransMatmulWeightGetWorkspaceSize(aclTensor* weight, uint64_t* workspaceSize,
+                                                   aclOpExecutor** executor) {
+  return aclnn_call(__func__, [&] {
+    const FirstPhase phase("aclnnTransMatmulWeight", workspaceSize, executor);
+    auto layout = converted(*not_null(weight, "weight")->tensor.layout);
+    phase.plan({weight}, plan_conversion);
+    weight->tensor.layout = std::move(layout);
+  });
+}
+
+aclnnStatus aclnnTransMatmulWeight(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
+                                   aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}

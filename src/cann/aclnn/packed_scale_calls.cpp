@@ -1,0 +1,92 @@
+// The C calls that pack float scales into the vendor's 64-bit words.
+#include <cstring>
+
+#include "aclnnop/aclnn_trans_quant_param_v2.h"
+#include "aclnnop/aclnn_trans_quant_param_v3.h"
+#include "cann/aclnn/argument.h"
+#include "cann/aclnn/executor.h"
+#include "formats/packed_scale.h"
+
+using namespace qfuse;
+using namespace qfuse::cann;
+using formats::PackedScale;
+
+namespace {
+
+// `(n)` or `(1, n)`.
+int64_t length_of(const Argument& argument) {
+  if (!argument) return 1;
+  argument.expect_rank(1, 2);
+  argument.expect_not_empty();
+  const int64_t length = argument.shape().back();
+  argument.expect_shape({{length}, {1, length}});
+  return length;
+}
+
+Matrix broadcast(const Argument& argument, int64_t length) {
+  if (!argument || argument.shape().back() == length) return argument.matrix(1);
+  return {argument.view().repeated(argument.rank(), length), 1};
+}
+
+float float_at(const Matrix& row, int64_t column) {
+  float value = 0;
+  if (row) std::memcpy(&value, row.at(0, column), sizeof value);
+  return value;
+}
+
+Plan plan_packing(std::span<const Tensor> tensors, PackedScale::Rounding rounding) {
+  const Argument scale(tensors[0], "scale", {DataType::float32});
+  const Argument offset(tensors[1], "offset", {DataType::float32});
+  const Argument out(tensors[2], "out", {DataType::int64, DataType::uint64}, "", Use::output);
+  const int64_t scales = length_of(scale);
+  const int64_t offsets = length_of(offset);
+  require(scales == offsets || scales == 1 || offsets == 1, "offset has ", offsets,
+          " elements, but must have 1 or as many as scale, ", scales);
+  const int64_t length = std::max(scales, offsets);
+  require(out.shape().product() == length, "out has shape ", out.shape(), ", but must have ", length, " elements");
+
+  return local_plan([scale_row = broadcast(scale, length), offset_row = broadcast(offset, length),
+                     words = out.matrix(out.rank()), length,
+                     rounding](cpu::Context& /*context*/, std::byte* /*workspace*/) {
+    for (int64_t i = 0; i < length; ++i) {
+      const uint64_t word = PackedScale::encode(float_at(scale_row, i), float_at(offset_row, i), rounding);
+      std::memcpy(words.at(0, i), &word, sizeof word);
+    }
+  });
+}
+
+void plan(const FirstPhase& phase, const aclTensor* scale, const aclTensor* offset, int64_t mode,
+          const aclTensor* out) {
+  const auto tensors = {not_null(scale, "scale"), offset, not_null(out, "out")};
+  require(mode == 0 || mode == 1, "roundMode is ", mode, ", but must be 0 or 1");
+  const auto rounding = mode == 0 ? PackedScale::Rounding::truncate : PackedScale::Rounding::nearest_even;
+  phase.plan(tensors, [rounding](std::span<const Tensor> given) { return plan_packing(given, rounding); });
+}
+
+}  // namespace
+
+aclnnStatus aclnnTransQuantParamV2GetWorkspaceSize(const aclTensor* scale, const aclTensor* offset,
+                                                   const aclTensor* out, uint64_t* workspaceSize,
+                                                   aclOpExecutor** executor) {
+  return aclnn_call(__func__, [&] {
+    plan({"aclnnTransQuantParamV2", workspaceSize, executor}, scale, offset, 0, out);
+  });
+}
+
+aclnnStatus aclnnTransQuantParamV2(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
+                                   aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}
+
+aclnnStatus aclnnTransQuantParamV3GetWorkspaceSize(const aclTensor* scale, const aclTensor* offset, int64_t roundMode,
+                                                   const aclTensor* out, uint64_t* workspaceSize,
+                                                   aclOpExecutor** executor) {
+  return aclnn_call(__func__, [&] {
+    plan({"aclnnTransQuantParamV3", workspaceSize, executor}, scale, offset, roundMode, out);
+  });
+}
+
+aclnnStatus aclnnTransQuantParamV3(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
+                                   aclrtStream stream) {
+  return second_phase(__func__, workspace, workspaceSize, executor, stream);
+}

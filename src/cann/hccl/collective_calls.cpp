@@ -1,0 +1,136 @@
+// The C calls that queue plain collectives.
+#include "cann/hccl/rank.h"
+#include "cann/runtime/devices.h"
+#include "cann/runtime/memory.h"
+#include "hccl/hccl.h"
+#include "ops/collectives.h"
+
+using namespace qfuse;
+using namespace qfuse::cann;
+using comm::Operation;
+
+namespace {
+
+DataType checked_type(int type, std::string_view name = "dataType") {
+  using enum DataType;
+  constexpr std::array kTypes{int8,   int16, int32,  float16, float32, int64,
+                              uint64, uint8, uint16, uint32,  float64, bfloat16};
+  require(type >= 0 && type < std::ssize(kTypes), name, " is ", type, ", but must be an HcclDataType, from 0 to 11");
+  return kTypes.at(type);
+}
+
+Reduction checked_reduction(int op) {
+  require(op >= HCCL_REDUCE_SUM && op <= HCCL_REDUCE_MIN, "op is ", op, ", but must be an HcclReduceOp, from 0 to 3");
+  return static_cast<Reduction>(op);
+}
+
+int64_t checked_count(uint64_t count, std::string_view name) {
+  constexpr uint64_t kMostCount = uint64_t{1} << 48;
+  require(count <= kMostCount, name, " is ", count, ", but must be at most ", kMostCount);
+  return static_cast<int64_t>(count);
+}
+
+// A caller's array: one share of the call's count, or a share for each rank.
+struct Array {
+  const void* data;
+  std::string_view name;
+  bool share_for_each_rank = false;
+};
+
+// Either the two do not meet, or the smaller is this rank's own share of the larger.
+void check_arrays(const comm::CallDescription& call, const comm::Communicator& communicator, Array send,
+                  Array receive) {
+  const int64_t share = bytes_of(call.type, call.columns);
+  const auto extent = [&](const Array& array) {
+    const auto start = reinterpret_cast<intptr_t>(array.data);
+    const Range bytes{start, start + share * (array.share_for_each_rank ? communicator.size() : 1)};
+    check_room(array.data, bytes.size(), array.name);
+    return bytes;
+  };
+  const Range sent = extent(send);
+  const Range received = extent(receive);
+  const auto own_share = [&](Range bytes) {
+    return bytes.size() > share ? bytes.slice(communicator.rank(), share) : bytes;
+  };
+  const bool apart = sent.end <= received.begin || received.end <= sent.begin;
+  require(apart || own_share(sent) == own_share(received), send.name, " overlaps ", receive.name,
+          ", but they must be apart, or the same, or the smaller must be this rank's share of the larger");
+}
+
+template <typename Describe>
+HcclResult queue(const char* function, HcclComm comm, aclrtStream stream, Array send, Array receive,
+                 const Describe& describe) {
+  return hccl_call(function, [&] {
+    not_null(comm, "comm");
+    for (const Array& array : {send, receive}) {
+      if (!array.name.empty()) not_null(array.data, array.name);
+    }
+    const auto rank = find_rank(comm);
+    const comm::CallDescription call = describe(rank->communicator());
+    check_arrays(call, rank->communicator(), send, receive);
+    const auto* from = static_cast<const std::byte*>(send.data);
+    auto* to = static_cast<std::byte*>(const_cast<void*>(receive.data));
+    rank->queue(*find_stream(stream), [=](cpu::Context& context, comm::Communicator& communicator) {
+      ops::run_collective(context, communicator, call, from, to);
+    });
+  });
+}
+
+}  // namespace
+
+HcclResult HcclBarrier(HcclComm comm, aclrtStream stream) {
+  return queue(__func__, comm, stream, {}, {},
+               [](auto& /*group*/) { return comm::CallDescription{.operation = Operation::barrier}; });
+}
+
+HcclResult HcclAllReduce(void* sendBuf, void* recvBuf, uint64_t count, HcclDataType dataType, HcclReduceOp op,
+                         HcclComm comm, aclrtStream stream) {
+  return queue(__func__, comm, stream, {sendBuf, "sendBuf"}, {recvBuf, "recvBuf"}, [&](auto& /*group*/) {
+    return comm::CallDescription{.operation = Operation::all_reduce,
+                                 .type = checked_type(dataType),
+                                 .reduction = checked_reduction(op),
+                                 .columns = checked_count(count, "count")};
+  });
+}
+
+HcclResult HcclReduceScatter(void* sendBuf, void* recvBuf, uint64_t recvCount, HcclDataType dataType, HcclReduceOp op,
+                             HcclComm comm, aclrtStream stream) {
+  return queue(__func__, comm, stream, {sendBuf, "sendBuf", true}, {recvBuf, "recvBuf"}, [&](auto& /*group*/) {
+    return comm::CallDescription{.operation = Operation::reduce_scatter,
+                                 .type = checked_type(dataType),
+                                 .reduction = checked_reduction(op),
+                                 .columns = checked_count(recvCount, "recvCount")};
+  });
+}
+
+HcclResult HcclAllGather(void* sendBuf, void* recvBuf, uint64_t sendCount, HcclDataType dataType, HcclComm comm,
+                         aclrtStream stream) {
+  return queue(__func__, comm, stream, {sendBuf, "sendBuf"}, {recvBuf, "recvBuf", true}, [&](auto& /*group*/) {
+    return comm::CallDescription{.operation = Operation::all_gather,
+                                 .type = checked_type(dataType),
+                                 .columns = checked_count(sendCount, "sendCount")};
+  });
+}
+
+HcclResult HcclAlltoAll(const void* sendBuf, uint64_t sendCount, HcclDataType sendType, const void* recvBuf,
+                        uint64_t recvCount, HcclDataType recvType, HcclComm comm, aclrtStream stream) {
+  return queue(__func__, comm, stream, {sendBuf, "sendBuf", true}, {recvBuf, "recvBuf", true}, [&](auto& /*group*/) {
+    const DataType type = checked_type(sendType, "sendType");
+    const DataType received = checked_type(recvType, "recvType");
+    require(received == type, "recvType is ", received, ", but must be sendType, ", type);
+    require(recvCount == sendCount, "recvCount is ", recvCount, ", but must be sendCount, ", sendCount);
+    return comm::CallDescription{
+        .operation = Operation::all_to_all, .type = type, .columns = checked_count(sendCount, "sendCount")};
+  });
+}
+
+HcclResult HcclBroadcast(void* buf, uint64_t count, HcclDataType dataType, uint32_t root, HcclComm comm,
+                         aclrtStream stream) {
+  return queue(__func__, comm, stream, {buf, "buf"}, {buf, "buf"}, [&](const comm::Communicator& group) {
+    require(std::cmp_less(root, group.size()), "root is ", root, ", but must be from 0 to ", group.size() - 1);
+    return comm::CallDescription{.operation = Operation::broadcast,
+                                 .type = checked_type(dataType),
+                                 .root = static_cast<int32_t>(root),
+                                 .columns = checked_count(count, "count")};
+  });
+}

@@ -1,0 +1,29 @@
+/* Int8 matmul + all-reduce, with a scale for each token. See docs/matmul_all_reduce.md. */
+#pragma once
+
+#include "../acl/acl.h"
+#include "../aclnn/aclnn_base.h"
+#include "../hccl/hccl.h"
+
+#ifdef __cplusplus
+#include <string>
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+aclnnStatus aclnnQuantMatmulAllReduceV2GetWorkspaceSize(const aclTensor* x1, const aclTensor* x2, const aclTensor* bias,
+                                                        const aclTensor* x3, const aclTensor* x2Scale,
+                                                        const aclTensor* x1Scale, const char* group,
+                                                        const char* reduceOp, int64_t commTurn, int64_t streamMode,
+                                                        const aclTensor* output, uint64_t* workspaceSize,
+                                                        aclOpExecutor** executor);
+aclnnStatus aclnnQuantMatmulAllReduceV2(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
+                                        aclrtStream stream);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,59 @@
+// A queue of work that a thread of its own runs in order.
+#pragma once
+
+#include <deque>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "cpu/context.h"
+
+namespace qfuse::cann {
+
+struct Task {
+  std::function<void(cpu::Context&)> run{};
+  // Called instead, with the cause, for a task that is dropped because earlier work failed.
+  std::function<void(const std::exception&)> drop{};
+};
+
+class Stream {
+ public:
+  // Counts the tasks queued, up to and including one.
+  using Position = uint64_t;
+
+  explicit Stream(const cpu::Kernels& kernels);
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  // Waits for the work.
+  ~Stream();
+
+  Position push(Task task);
+  [[nodiscard]] bool idle() const { return finished_ == queued_; }
+
+  // These return false if the deadline came first.
+  bool wait_for(Position position, Clock::time_point deadline = kNever);
+  bool drain(Clock::time_point deadline = kNever) { return wait_for(queued_, deadline); }
+
+  // After a failure, tasks are dropped until somebody takes it. Null if there is none.
+  std::exception_ptr take_failure();
+
+ private:
+  void serve();
+  void execute(const Task& task);
+
+  cpu::Context context_;
+  std::mutex mutex_;
+  std::deque<Task> tasks_;
+  std::exception_ptr failure_;
+  std::atomic<bool> failed_{false};
+  std::atomic<bool> stopping_{false};
+  std::atomic<Position> queued_{0};
+  Signal pushed_;
+  alignas(kCacheLine) std::atomic<Position> finished_{0};
+  std::atomic<Position> first_awaited_{UINT64_MAX};
+  Signal progressed_;
+  std::thread worker_;
+};
+
+}  // namespace qfuse::cann
