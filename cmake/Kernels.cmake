@@ -18,8 +18,8 @@ endfunction()
 
 function(qfuse_add_instruction_set name vector_bytes)
   qfuse_add_kernels(${name} ${name} ${vector_bytes} FLAGS ${ARGN} SOURCES
-    kernels/codecs.cpp kernels/epilogue.cpp kernels/norm.cpp kernels/pack.cpp
-    ${name}/float_product.cpp ${name}/int8_product.cpp)
+    kernels/codecs.cpp kernels/epilogue.cpp kernels/norm.cpp kernels/pack.cpp kernels/quantize.cpp
+    ${name}/products.cpp)
 endfunction()
 
 qfuse_add_instruction_set(portable 16)
@@ -29,9 +29,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   qfuse_add_instruction_set(avx2 32 ${avx2})
   qfuse_add_instruction_set(avx512 64 ${avx512})
-  qfuse_add_kernels(avx512_vnni avx512 64 FLAGS ${avx512} -mavx512vnni SOURCES avx512/int8_product_vnni.cpp)
+  qfuse_add_kernels(avx2_vnni avx2 32 FLAGS ${avx2} -mavxvnni SOURCES kernels/vnni_products.cpp)
+  qfuse_add_kernels(avx512_vnni avx512 64 FLAGS ${avx512} -mavx512vnni SOURCES kernels/vnni_products.cpp)
   qfuse_add_kernels(avx512_bf16 avx512 64 FLAGS ${avx512} -mavx512vbmi -mavx512bf16
-    SOURCES avx512/float_product_bf16.cpp)
+    SOURCES avx512/bf16_products.cpp)
   target_sources(qfuse_core PRIVATE cpu/entries_x86.cpp)
 else()
   target_sources(qfuse_core PRIVATE cpu/entries_portable.cpp)

@@ -1,15 +1,22 @@
-// What this copy of the library is, and what it runs on here. The strings last as long as the program.
+// What this copy of the library is, and what it can do here.
 #pragma once
 
-#include "qfuse/error.h"
+#include <string>
+#include <vector>
 
 namespace qfuse {
 
 // As "major.minor.patch".
-[[gnu::visibility("default")]] const char* version() noexcept;
+[[gnu::visibility("default")]] std::string version();
 
 // The kernels in use: an instruction set and its extensions, such as "avx2" or "avx512+vnni+bf16".
 // Throws Error if a QFUSE_* setting is bad or asks for an instruction set that this CPU lacks.
-[[gnu::visibility("default")]] const char* instruction_set();
+[[gnu::visibility("default")]] std::string instruction_set();
+
+// "shm", and "mpi" if its library loads.
+[[gnu::visibility("default")]] std::vector<std::string> transports();
+
+// The kinds of device that can run the operators here. "cpu" is always among them.
+[[gnu::visibility("default")]] std::vector<std::string> backends();
 
 }  // namespace qfuse

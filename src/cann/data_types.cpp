@@ -7,35 +7,60 @@
 
 namespace qfuse::cann {
 
+namespace {
+
+struct KnownType {
+  aclDataType code;
+  std::string_view name;
+  std::optional<DataType> type;
+};
+
+constexpr std::array<KnownType, 20> kKnownTypes{{
+    {ACL_FLOAT, "FLOAT", DataType::float32},
+    {ACL_FLOAT16, "FLOAT16", DataType::float16},
+    {ACL_BF16, "BF16", DataType::bfloat16},
+    {ACL_INT8, "INT8", DataType::int8},
+    {ACL_FLOAT8_E4M3FN, "FLOAT8_E4M3FN", DataType::e4m3},
+    {ACL_FLOAT8_E5M2, "FLOAT8_E5M2", DataType::e5m2},
+    {ACL_HIFLOAT8, "HIFLOAT8", DataType::hifloat8},
+    {ACL_FLOAT4_E2M1, "FLOAT4_E2M1", DataType::e2m1},
+    {ACL_FLOAT8_E8M0, "FLOAT8_E8M0", DataType::e8m0},
+    {ACL_DOUBLE, "DOUBLE", DataType::float64},
+    {ACL_INT16, "INT16", DataType::int16},
+    {ACL_INT32, "INT32", DataType::int32},
+    {ACL_INT64, "INT64", DataType::int64},
+    {ACL_UINT8, "UINT8", DataType::uint8},
+    {ACL_UINT16, "UINT16", DataType::uint16},
+    {ACL_UINT32, "UINT32", DataType::uint32},
+    {ACL_UINT64, "UINT64", DataType::uint64},
+    {ACL_BOOL, "BOOL", std::nullopt},
+    {ACL_INT4, "INT4", std::nullopt},
+    {ACL_FLOAT4_E1M2, "FLOAT4_E1M2", std::nullopt},
+}};
+
+const KnownType* find_type(aclDataType code) {
+  const auto* found = std::ranges::find(kKnownTypes, code, &KnownType::code);
+  return found == kKnownTypes.end() ? nullptr : found;
+}
+
+}  // namespace
+
 std::optional<DataType> data_type_of(aclDataType type) {
-  switch (type) {
-    case ACL_FLOAT: return DataType::float32;
-    case ACL_FLOAT16: return DataType::float16;
-    case ACL_BF16: return DataType::bfloat16;
-    case ACL_DOUBLE: return DataType::float64;
-    case ACL_INT8: return DataType::int8;
-    case ACL_INT16: return DataType::int16;
-    case ACL_INT32: return DataType::int32;
-    case ACL_INT64: return DataType::int64;
-    case ACL_UINT8: return DataType::uint8;
-    case ACL_UINT16: return DataType::uint16;
-    case ACL_UINT32: return DataType::uint32;
-    case ACL_UINT64: return DataType::uint64;
-    case ACL_FLOAT8_E4M3FN: return DataType::e4m3;
-    case ACL_FLOAT8_E5M2: return DataType::e5m2;
-    case ACL_HIFLOAT8: return DataType::hifloat8;
-    case ACL_FLOAT4_E2M1: return DataType::e2m1;
-    case ACL_FLOAT8_E8M0: return DataType::e8m0;
-    default: return std::nullopt;
-  }
+  const KnownType* known = find_type(type);
+  return known == nullptr ? std::nullopt : known->type;
 }
 
 std::string name_of(aclDataType type) {
-  if (const auto known = data_type_of(type)) return cat(*known);
-  if (type == ACL_BOOL) return "BOOL";
-  if (type == ACL_INT4) return "INT4";
-  if (type == ACL_FLOAT4_E1M2) return "FLOAT4_E1M2";
-  return cat("type number ", static_cast<int>(type));
+  const KnownType* known = find_type(type);
+  return known == nullptr ? cat("type number ", static_cast<int>(type)) : cat(known->name);
+}
+
+std::string_view name_of(DataType type) { return std::ranges::find(kKnownTypes, type, &KnownType::type)->name; }
+
+std::string names_of(std::span<const DataType> types) {
+  std::vector<std::string_view> names;
+  for (const DataType type : types) names.push_back(name_of(type));
+  return listed_once(names);
 }
 
 }  // namespace qfuse::cann
@@ -43,8 +68,8 @@ std::string name_of(aclDataType type) {
 using qfuse::formats::Float16;
 
 size_t aclDataTypeSize(aclDataType dataType) {
-  if (const auto known = qfuse::cann::data_type_of(dataType)) return qfuse::bytes_of(*known);
-  return dataType == ACL_BOOL || dataType == ACL_INT4 || dataType == ACL_FLOAT4_E1M2 ? 1 : 0;
+  const auto* known = qfuse::cann::find_type(dataType);
+  return known == nullptr ? 0 : qfuse::bytes_of(known->type.value_or(qfuse::DataType::uint8));
 }
 
 float aclFloat16ToFloat(aclFloat16 value) { return Float16::decode(value); }

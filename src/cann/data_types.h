@@ -10,7 +10,9 @@ namespace qfuse::cann {
 // Nothing for a type that no operator takes.
 std::optional<DataType> data_type_of(aclDataType type);
 
-// Its name, or else its number.
+// Types as CANN spells them. One that it does not know is shown by its number.
 std::string name_of(aclDataType type);
+std::string_view name_of(DataType type);
+std::string names_of(std::span<const DataType> types);
 
 }  // namespace qfuse::cann

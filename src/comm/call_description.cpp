@@ -11,7 +11,7 @@ void append(std::string& text, const CallDescription& call) {
   constexpr std::array kNames{"matmul + all-reduce", "all-reduce", "reduce-scatter", "all-gather",
                               "all-to-all",          "broadcast",  "barrier"};
   text += cat("call ", call.sequence, ", ", kNames.at(static_cast<size_t>(call.operation)));
-  if (call.operation == matmul) {
+  if (call.operation == matmul || call.rows != 1 || call.exchange != ExchangeKind::plain) {
     text += cat(" of ", call.rows, " x ", call.columns, " ", call.type, " with the ", call.exchange, " exchange");
   } else if (call.operation != barrier) {
     text += cat(" of ", call.columns, " ", call.type);

@@ -42,14 +42,13 @@ class Call {
 class Communicator {
  public:
   Communicator(std::unique_ptr<Transport> transport, Neighbours neighbours)
-      : transport_(std::move(transport)), neighbours_(neighbours) {}
+      : transport_(std::move(transport)), sharing_(neighbours) {}
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
 
   [[nodiscard]] int rank() const { return transport_->rank(); }
   [[nodiscard]] int size() const { return transport_->size(); }
-  [[nodiscard]] Neighbours neighbours() const { return neighbours_; }
 
   // One thread at a time may call these two. Whatever `body` throws fails the communicator on every rank.
   void run(CallDescription description, FunctionRef<void(Call&)> body);
@@ -64,7 +63,7 @@ class Communicator {
 
   ProcessMark process_;
   std::unique_ptr<Transport> transport_;
-  Neighbours neighbours_;
+  CoreSharing sharing_;
   uint64_t calls_ = 0;
   mutable std::mutex failure_mutex_;
   std::optional<Error> failure_;

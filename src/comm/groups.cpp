@@ -20,6 +20,11 @@ void check(Membership member) {
           member.size - 1);
 }
 
+GroupPatience read_patience(const WhileWaiting& while_waiting) {
+  const Timeouts timeouts = read_timeouts();
+  return {.joining{timeouts.connect, while_waiting}, .calls{timeouts.exec, while_waiting}};
+}
+
 // A first round tells each rank whom it shares cores with.
 std::unique_ptr<Communicator> introduce(std::unique_ptr<Transport> transport) {
   const Placement own = own_placement();
@@ -41,10 +46,14 @@ const std::filesystem::path kOwnFolder = [] {
   return std::filesystem::canonical(own.dli_fname, ignored).parent_path();
 }();
 
-const MpiEntry& load_mpi() {
+const void* find_mpi_entry() {
   const std::filesystem::path file = kOwnFolder / "libqfuse_mpi-" QFUSE_VERSION ".so";
   void* const library = dlopen(file.c_str(), RTLD_NOW | RTLD_GLOBAL);
-  const void* const entry = library == nullptr ? nullptr : dlsym(library, "qfuse_mpi_entry");
+  return library == nullptr ? nullptr : dlsym(library, "qfuse_mpi_entry");
+}
+
+const MpiEntry& load_mpi() {
+  const void* const entry = find_mpi_entry();
   if (entry == nullptr) {
     fail(ErrorCode::unavailable, "the MPI transport is not available (", dlerror(),
          "). Install an MPI, on Debian or Ubuntu with `apt install libopenmpi-dev openmpi-bin`, then build and install "
@@ -55,28 +64,36 @@ const MpiEntry& load_mpi() {
 
 }  // namespace
 
-std::vector<std::unique_ptr<Communicator>> local_group(int size, int64_t slot_bytes) {
+std::vector<std::unique_ptr<Communicator>> local_group(int size, const WhileWaiting& while_waiting,
+                                                       int64_t slot_bytes) {
   check({.size = size});
-  const Timeouts timeouts = read_timeouts();
+  const GroupPatience patience = read_patience(while_waiting);
   const auto segment = std::make_shared<Segment>(size, slot_bytes);
   std::vector<std::unique_ptr<Communicator>> group(size);
   for (int rank = 0; rank < size; ++rank) {
-    group[rank] = std::make_unique<Communicator>(shm_transport(segment, rank, timeouts.exec), Neighbours{size, size});
+    group[rank] = std::make_unique<Communicator>(shm_transport(segment, rank, patience.calls), Neighbours{size, size});
   }
   return group;
 }
 
-std::unique_ptr<Communicator> join_on_host(std::string_view root, Membership member) {
+std::unique_ptr<Communicator> join_on_host(std::string_view root, Membership member,
+                                           const WhileWaiting& while_waiting) {
   check(member);
-  const Timeouts timeouts = read_timeouts();
+  const GroupPatience patience = read_patience(while_waiting);
   Beacon beacon;
-  auto segment = meet(root, member, beacon.id(), timeouts.connect);
-  return introduce(shm_transport(std::move(segment), member.rank, timeouts.exec, std::move(beacon)));
+  auto segment = meet(root, member, beacon.id(), patience.joining);
+  return introduce(shm_transport(std::move(segment), member.rank, patience.calls, std::move(beacon)));
 }
 
 std::unique_ptr<Communicator> join_mpi_world(Membership member) {
   check(member);
-  return introduce(load_mpi().join_world(member, read_timeouts()));
+  return introduce(load_mpi().join_world(member, read_patience({})));
 }
+
+std::unique_ptr<Communicator> join_mpi(int handle, const WhileWaiting& while_waiting) {
+  return introduce(load_mpi().join(handle, read_patience(while_waiting)));
+}
+
+bool mpi_is_available() { return find_mpi_entry() != nullptr; }
 
 }  // namespace qfuse::comm

@@ -1,6 +1,8 @@
 #include "core/cores.h"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cmath>
 #include <fstream>
 
@@ -29,6 +31,24 @@ double quota_in(const std::string& folder, bool version2) {
   }
   return quota > 0 && period > 0 ? quota / period : INFINITY;
 }
+
+// How many live groups have each count of neighbours. It takes no lock, which a fork could leave held.
+class Tally {
+ public:
+  void change(int neighbours, int by) { groups_.at(neighbours) += by; }
+
+  [[nodiscard]] int most() const {
+    int neighbours = kMaxRanks;
+    while (neighbours > 1 && groups_[neighbours].load(std::memory_order_relaxed) == 0) --neighbours;
+    return neighbours;
+  }
+
+ private:
+  std::array<std::atomic<int>, kMaxRanks + 1> groups_{};
+};
+
+constinit Tally on_host;
+constinit Tally on_same_cores;
 
 }  // namespace
 
@@ -69,12 +89,22 @@ double cgroup_quota(const std::string& root) {
   return quota;
 }
 
-int threads_for(Neighbours neighbours) {
+CoreSharing::CoreSharing(Neighbours neighbours) : neighbours_(neighbours) {
+  on_host.change(neighbours.on_host, 1);
+  on_same_cores.change(neighbours.on_same_cores, 1);
+}
+
+CoreSharing::~CoreSharing() {
+  on_host.change(neighbours_.on_host, -1);
+  on_same_cores.change(neighbours_.on_same_cores, -1);
+}
+
+int thread_share() {
   if (const int chosen = settings().threads; chosen > 0) return chosen;
   thread_local const cpu_set_t cores = allowed_cores();
   thread_local const int core_count = CPU_COUNT(&cores);
   thread_local const double quota = cgroup_quota();
-  const double share = std::min(static_cast<double>(core_count) / neighbours.on_same_cores, quota / neighbours.on_host);
+  const double share = std::min(static_cast<double>(core_count) / on_same_cores.most(), quota / on_host.most());
   return std::max(static_cast<int>(share), 1);
 }
 

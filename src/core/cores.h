@@ -28,7 +28,19 @@ Neighbours neighbours_of(const Placement& own, std::span<const Placement> all);
 // In cores; infinite where there is none. `root` is put before /proc and /sys.
 double cgroup_quota(const std::string& root = "");
 
-// QFUSE_THREADS, or else the rank's share, at least 1. The limits are read once in each thread that asks.
-int threads_for(Neighbours neighbours);
+// While it lives, this process shares the cores with these ranks, in all its work.
+class CoreSharing {
+ public:
+  explicit CoreSharing(Neighbours neighbours);
+  CoreSharing(const CoreSharing&) = delete;
+  CoreSharing& operator=(const CoreSharing&) = delete;
+  ~CoreSharing();
+
+ private:
+  Neighbours neighbours_;
+};
+
+// QFUSE_THREADS, or else a rank's share, at least 1. The limits are read once in each thread that asks.
+int thread_share();
 
 }  // namespace qfuse

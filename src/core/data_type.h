@@ -4,27 +4,9 @@
 #include <cstdint>
 #include <string>
 
-namespace qfuse {
+#include "qfuse/view.h"
 
-enum class DataType : uint8_t {
-  float32,
-  float16,
-  bfloat16,
-  float64,
-  int8,
-  int16,
-  int32,
-  int64,
-  uint8,
-  uint16,
-  uint32,
-  uint64,
-  e4m3,
-  e5m2,
-  hifloat8,
-  e2m1,
-  e8m0,
-};
+namespace qfuse {
 
 constexpr int bits_of(DataType type) {
   using enum DataType;

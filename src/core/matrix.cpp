@@ -50,10 +50,12 @@ int64_t FlatAxes::regular_run(int64_t index, int64_t most) const {
 }
 
 Matrix::Matrix(const View& view, int column_axes)
-    : data_(view.data), type_(view.type), columns_(view.shape.last(column_axes), view.strides.last(column_axes)) {
+    : data_(bytes_at(view)),
+      type_(view.type),
+      columns_(last_of(view.shape, column_axes), last_of(view.strides, column_axes)) {
   const int row_axes = view.rank() - column_axes;
-  const Dims row_shape = view.shape.first(row_axes);
-  rows_ = row_shape.product() > 1 ? FlatAxes(row_shape, view.strides.first(row_axes)) : FlatAxes({2}, {0});
+  const Dims row_shape = first_of(view.shape, row_axes);
+  rows_ = product_of(row_shape) > 1 ? FlatAxes(row_shape, first_of(view.strides, row_axes)) : FlatAxes({2}, {0});
 }
 
 void Matrix::copy(int64_t row, Range columns, std::byte* dense, Direction direction) const {

@@ -18,7 +18,6 @@ namespace {
 constexpr std::array<std::string_view, 5> kIsaWords{"", "portable", "avx2", "avx512", "neon"};
 constexpr std::array<std::string_view, 3> kChipWords{"", "Ascend950", "Ascend910B"};
 constexpr std::array<std::string_view, 2> kTransportWords{"shm", "mpi"};
-constexpr int kMaxThreads = 1024;
 
 // One lock-free word, so that a fork can never find it half written. No devices means not read yet.
 constinit std::atomic<uint64_t> settings_in_force{0};

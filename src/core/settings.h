@@ -9,6 +9,7 @@
 namespace qfuse {
 
 constexpr int kMaxRanks = 64;
+constexpr int kMaxThreads = 1024;
 
 enum class Isa : uint8_t { best, portable, avx2, avx512, neon };
 enum class Chip : uint8_t { any, ascend950, ascend910b };

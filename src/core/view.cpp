@@ -1,48 +1,43 @@
 #include "core/view.h"
 
-#include <functional>
 #include <numeric>
 
 #include "core/text.h"
 
 namespace qfuse {
 
-int64_t Dims::product() const { return std::accumulate(begin(), end(), int64_t{1}, std::multiplies<>()); }
+int64_t product_of(const Dims& dims) {
+  return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies<>());
+}
+
+Dims row_major_strides(const Dims& shape) { return View(static_cast<void*>(nullptr), {}, shape).strides; }
 
 void append(std::string& text, const Dims& dims) { text += cat("(", listed(dims, ", "), ")"); }
 
-bool View::has_strides(const Dims& wanted) const {
-  for (int axis = 0; axis < rank(); ++axis) {
-    if (shape[axis] > 1 && strides[axis] != wanted[axis]) return false;
+void append(std::string& text, Device device) {
+  text += device == Device{} ? "cpu" : cat(device.kind == Device::Kind::cpu ? "cpu:" : "cuda:", device.index);
+}
+
+bool has_strides(const View& view, const Dims& wanted) {
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] > 1 && view.strides[axis] != wanted[axis]) return false;
   }
   return true;
 }
 
-bool View::contiguous() const { return has_strides(row_major_strides(shape)); }
+bool is_contiguous(const View& view) { return has_strides(view, row_major_strides(view.shape)); }
 
-View View::swapped(int axis, int other) const {
-  View result = *this;
-  std::swap(result.shape[axis], result.shape[other]);
-  std::swap(result.strides[axis], result.strides[other]);
-  return result;
+View swapped(View view, int axis, int other) {
+  std::swap(view.shape[axis], view.shape[other]);
+  std::swap(view.strides[axis], view.strides[other]);
+  return view;
 }
 
-View View::repeated(int axis, int64_t count) const {
-  View result = *this;
-  result.shape.push_back(count);
-  result.strides.push_back(0);
-  for (int at = rank(); at > axis; --at) result = result.swapped(at, at - 1);
-  return result;
-}
-
-Dims row_major_strides(const Dims& shape) {
-  Dims strides = shape;
-  int64_t step = 1;
-  for (int axis = shape.size() - 1; axis >= 0; --axis) {
-    strides[axis] = step;
-    step *= shape[axis];
-  }
-  return strides;
+View repeated(View view, int axis, int64_t count) {
+  view.shape.push_back(count);
+  view.strides.push_back(0);
+  for (int at = view.rank() - 1; at > axis; --at) view = swapped(view, at, at - 1);
+  return view;
 }
 
 }  // namespace qfuse

@@ -1,4 +1,7 @@
 // How a product is cut among threads and fitted to the caches. No choice made here changes a result.
+//
+// A task is some rows by a share of the columns. It finishes a tile of totals at a time. A tile is made strip by strip,
+// a strip window by window along k, and a window slab by slab, with one panel after the other in each slab.
 #pragma once
 
 #include "core/sizes.h"
@@ -10,13 +13,27 @@ constexpr int64_t kMostTileElements = 64 * kKiB;
 constexpr int64_t kMostTileColumns = 1024;
 constexpr int64_t kMostTileRows = 512;
 
-struct Blocking {
-  int64_t tile_rows;
-  int64_t tile_columns;   // a multiple of kPieceColumns
-  int64_t column_shares;  // a task is tile_rows rows by one of these shares of the columns
-  int64_t window_depth;   // the weights of a tile's columns are prefetched this far along k at a time
+struct ProductShape {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  int64_t block_depth;
+  int64_t panel_columns;
+  int weight_bits;
+  bool packed;
+  bool runs_along_k;  // of the weights' memory
 };
 
-Blocking choose_blocking(int64_t rows, int64_t columns, int64_t block_depth, bool weights_run_along_k, int threads);
+struct Blocking {
+  int64_t tile_rows;
+  int64_t tile_columns;  // a multiple of kPieceColumns and of strip_columns
+  int64_t column_shares;
+  int64_t strip_columns;
+  int64_t window_depth;  // the next window's weights are prefetched during this one
+  int64_t slab_depth;    // divides the block's depth and the window's
+  int64_t pace;          // as in Prefetcher
+};
+
+Blocking choose_blocking(const ProductShape& shape, int threads);
 
 }  // namespace qfuse::cpu

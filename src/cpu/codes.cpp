@@ -1,7 +1,5 @@
 #include "cpu/codes.h"
 
-#include <cstring>
-
 #include "formats/bfloat16.h"
 #include "formats/e2m1.h"
 #include "formats/e4m3.h"
@@ -37,17 +35,15 @@ const CodeTable* code_table(DataType type) {
   }
 }
 
-void stage_codes(const std::byte* __restrict elements, DataType type, int64_t count, int64_t padded,
-                 std::byte* __restrict codes) {
-  if (type == DataType::e2m1) {
-    for (int64_t pair = 0; pair < count / 2; ++pair) {
-      codes[2 * pair] = elements[pair] & std::byte{0x0F};
-      codes[2 * pair + 1] = elements[pair] >> 4;
+const uint8_t* hifloat8_codes() {
+  static constexpr auto kCodes = [] {
+    std::array<uint8_t, (size_t{1} << 32 >> kHiFloat8IndexShift)> codes{};
+    for (uint32_t index = 0; index < codes.size(); ++index) {
+      codes[index] = formats::HiFloat8::encode(formats::float_of_bits(index << kHiFloat8IndexShift));
     }
-  } else {
-    std::memcpy(codes, elements, count);
-  }
-  if (padded > count) std::memset(codes + count, 0, padded - count);
+    return codes;
+  }();
+  return kCodes.data();
 }
 
 }  // namespace qfuse::cpu

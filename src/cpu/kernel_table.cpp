@@ -6,6 +6,11 @@
 #include "core/error.h"
 
 namespace qfuse::cpu {
+namespace {
+
+constinit std::atomic<const Kernels*> adopted{nullptr};
+
+}  // namespace
 
 Kernels select_kernels(Isa isa, Features features) {
   Kernels kernels{};
@@ -34,5 +39,9 @@ const Kernels& kernels_for(Isa isa) {
   }
   return *slot;
 }
+
+const Kernels& kernels_in_force() { return adopted == nullptr ? kernels_for(settings().isa) : *adopted; }
+
+void adopt_kernels(const Kernels& kernels) { adopted = &kernels; }
 
 }  // namespace qfuse::cpu

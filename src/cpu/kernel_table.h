@@ -28,4 +28,8 @@ Kernels select_kernels(Isa isa, Features features);
 // The same for this CPU, kept for the life of the program.
 const Kernels& kernels_for(Isa isa);
 
+// The kernels that new contexts get: those for QFUSE_ISA, unless others were adopted. They must last for ever.
+const Kernels& kernels_in_force();
+void adopt_kernels(const Kernels& kernels);
+
 }  // namespace qfuse::cpu

@@ -1,25 +1,24 @@
 #include "cpu/norm.h"
 
 #include <cmath>
-#include <cstring>
 #include <vector>
 
-#include "formats/float32.h"
+#include "cpu/quantize.h"
 
 namespace qfuse::cpu {
 namespace {
 
 // A row up to this long stays in cache between the passes. A longer one is cut into runs of at most this length,
 // and each pass adds the inputs anew.
-constexpr int64_t kRunLength = 16384;
+constexpr int64_t kRunLength = RunQuantizer::kMostColumns;
 
 struct Scratch {
   // The padding keeps the arrays' elements out of the same cache sets.
   using Run = std::array<float, kRunLength + 80>;
   Run x;
   Run t;
-  std::array<Run, 4> spare;  // for strided tensors
-  Run codes;
+  // For strided tensors: five that change with the row, then gamma, beta and two for each output.
+  std::array<Run, 11> spare;
 };
 
 Moments merged(const Moments& a, const Moments& b) {
@@ -28,63 +27,93 @@ Moments merged(const Moments& a, const Moments& b) {
   return {count, a.mean + gap * (b.count / count), a.squares + b.squares + gap * gap * (a.count * b.count / count)};
 }
 
-float dynamic_scale(float largest) { return std::isfinite(largest) ? largest * (1.0F / 127) : NAN; }
-
-void write_row_scale(const NormOutput& output, int64_t row, float scale) {
-  std::memcpy(output.row_scales.at(row, 0), &scale, sizeof scale);
+bool needs_largest_of_row(const NormOutput& output) {
+  return output.quantization == Quantization::dynamic && output.result.scales.depth == 0;
 }
 
-// The passes over one run of one row. add() comes first.
-class Run {
+// The passes over some columns, of one row after another. In each row add() comes first.
+class Passes {
  public:
-  Run(const Context& context, const NormProblem& problem, const Worker& worker, int64_t row, Range columns)
-      : problem_(problem),
-        kernels_(context.kernels().norm[problem.x1.type()]),
-        scratch_(worker.scratch<Scratch>()),
-        row_(row),
-        columns_(columns) {}
+  Passes(const Context& context, const NormProblem& problem, const Worker& worker, Range columns)
+      : problem_(problem), all_kernels_(context.kernels()), scratch_(worker.scratch<Scratch>()), columns_(columns) {
+    const std::byte* const gamma = problem.gamma.read(0, columns, spare(5));
+    const std::byte* const beta = problem.beta.read(0, columns, spare(6));
+    for (int index = 0; index < problem.output_count; ++index) {
+      const NormOutput& output = problem.outputs.at(index);
+      by_.at(index) = {0,
+                       0,
+                       0,
+                       gamma,
+                       beta,
+                       output.scales.read(0, columns, spare(7 + 2 * index)),
+                       output.zero_points.read(0, columns, spare(8 + 2 * index))};
+    }
+  }
 
-  Moments add(bool write_sum) {
+  Moments add(int64_t row, bool write_sum) {
+    row_ = row;
     Moments moments;
     const auto add_into = [&](std::byte* sum) {
-      moments = kernels_.add(read(problem_.x1, 0), read(problem_.x2, 1), read(problem_.bias, 2), columns_.size(),
-                             scratch_.x.data(), sum);
+      moments = kernels_.add(problem_.x1.read(row, columns_, spare(0)), problem_.x2.read(row, columns_, spare(1)),
+                             problem_.bias.read(row, columns_, spare(2)), columns_.size(), scratch_.x.data(), sum);
     };
     if (write_sum && problem_.sum) {
-      problem_.sum.write(row_, columns_, spare(3), add_into);
+      problem_.sum.write(row, columns_, spare(3), add_into);
     } else {
       add_into(nullptr);
     }
     return moments;
   }
 
-  void quantize_static(const Moments& moments, int index) {
-    const NormOutput& output = problem_.outputs.at(index);
-    const auto& kernels = problem_.quantization == Quantization::static_divide ? kernels_.divide : kernels_.multiply;
-    write_codes(output, [&](std::byte* codes) {
-      kernels[output.scales.type()](scratch_.x.data(), normalization(moments, output), columns_.size(), codes,
-                                    {in_next_row(problem_.x1), in_next_row(problem_.x2)});
-    });
+  void normalize_by(const Moments& moments) {
+    const double centre = problem_.subtract_mean ? moments.mean : 0;
+    const double variance = moments.squares / moments.count + (moments.mean - centre) * (moments.mean - centre);
+    const double factor = 1 / std::sqrt(variance + problem_.epsilon);
+    for (Normalization& by : by_) {
+      by.mean = static_cast<float>(centre);
+      by.factor = static_cast<float>(factor);
+      by.shift = static_cast<float>((by.mean - centre) * factor);
+    }
   }
 
   // Returns max|t|.
-  float smooth(const Moments& moments, int index) {
-    return kernels_.smooth(scratch_.x.data(), normalization(moments, problem_.outputs.at(index)), columns_.size(),
-                           t(index), {in_next_row(problem_.x1), in_next_row(problem_.sum)});
+  float smooth(int index) {
+    return kernels_.smooth(scratch_.x.data(), by_.at(index), columns_.size(), t(index),
+                           {in_next_row(problem_.x1), in_next_row(problem_.sum)});
   }
 
-  void round(float scale, int index) {
+  // `largest` is max|t| in the rest of the row.
+  void quantize(int index, float largest) {
     const NormOutput& output = problem_.outputs.at(index);
-    write_codes(output, [&](std::byte* codes) {
-      kernels_.round(t(index), scale, columns_.size(), codes, {in_next_row(problem_.x2), in_next_row(output.codes)});
-    });
+    const Matrix& codes = output.result.codes;
+    if (output.quantization != Quantization::dynamic) {
+      const auto& kernels = output.quantization == Quantization::static_divide ? kernels_.divide : kernels_.multiply;
+      codes.write(row_, columns_, spare(4), [&](std::byte* dense) {
+        kernels[output.scales.type()](scratch_.x.data(), by_.at(index), columns_.size(), dense,
+                                      {in_next_row(problem_.x1), in_next_row(problem_.x2)});
+      });
+      return;
+    }
+    largest = larger(largest, smooth(index));
+    const RunQuantizer quantizer(all_kernels_, output.result, problem_.width, spare(4));
+    if (!needs_largest_of_row(output)) return quantizer.encode_groups(row_, columns_, t(index));
+    const float scale =
+        codes.type() == DataType::int8 ? round(index, largest) : quantizer.encode(row_, columns_, t(index), largest);
+    if (columns_.begin == 0) quantizer.write_scale(row_, 0, scale);
   }
 
  private:
-  std::byte* spare(int index) { return reinterpret_cast<std::byte*>(scratch_.spare.at(index).data()); }
-  const std::byte* read(const Matrix& matrix, int spare_index) {
-    return matrix.read(row_, columns_, spare(spare_index));
+  // The vendor's scale, which can differ from the quantizers' in its last bit.
+  float round(int index, float largest) {
+    const Matrix& codes = problem_.outputs.at(index).result.codes;
+    const float scale = std::isfinite(largest) ? largest * (1.0F / 127) : NAN;
+    codes.write(row_, columns_, spare(4), [&](std::byte* dense) {
+      kernels_.round(t(index), scale, columns_.size(), dense, {in_next_row(problem_.x2), in_next_row(codes)});
+    });
+    return scale;
   }
+
+  std::byte* spare(int index) { return reinterpret_cast<std::byte*>(scratch_.spare.at(index).data()); }
 
   // The last output may overwrite x, which halves what the cache must hold.
   float* t(int index) { return index + 1 == problem_.output_count ? scratch_.x.data() : scratch_.t.data(); }
@@ -94,103 +123,82 @@ class Run {
     return worth_it ? matrix.at(row_ + 1, 0) : reinterpret_cast<const std::byte*>(scratch_.x.data());
   }
 
-  template <typename Fill>
-  void write_codes(const NormOutput& output, const Fill& fill) {
-    output.codes.write(row_, columns_, reinterpret_cast<std::byte*>(scratch_.codes.data()), fill);
-  }
-
-  Normalization normalization(const Moments& moments, const NormOutput& output) {
-    const double factor = 1 / std::sqrt(moments.squares / moments.count + problem_.epsilon);
-    const auto mean = static_cast<float>(moments.mean);
-    return {.mean = mean,
-            .factor = static_cast<float>(factor),
-            .shift = static_cast<float>((mean - moments.mean) * factor),
-            .gamma = read(problem_.gamma, 0),
-            .beta = read(problem_.beta, 1),
-            .scales = read(output.scales, 2),
-            .zero_points = read(output.zero_points, 3)};
-  }
-
   const NormProblem& problem_;
-  const NormKernels& kernels_;
+  const Kernels& all_kernels_;
+  const NormKernels& kernels_ = all_kernels_.norm[problem_.x2.type()];
   Scratch& scratch_;
-  int64_t row_;
   Range columns_;
+  int64_t row_ = 0;
+  std::array<Normalization, 2> by_{};
 };
 
-void normalize_short_row(const Context& context, const NormProblem& problem, const Worker& worker, int64_t row) {
-  Run run(context, problem, worker, row, {0, problem.width});
-  const Moments moments = run.add(true);
-  for (int index = 0; index < problem.output_count; ++index) {
-    if (problem.quantization == Quantization::dynamic) {
-      const float scale = dynamic_scale(run.smooth(moments, index));
-      run.round(scale, index);
-      write_row_scale(problem.outputs.at(index), row, scale);
-    } else {
-      run.quantize_static(moments, index);
-    }
-  }
+void normalize_short_rows(Context& context, const NormProblem& problem) {
+  context.run_over({0, problem.rows}, bytes_of(DataType::float32, problem.width),
+                   [&](Range rows, const Worker& worker) {
+                     Passes passes(context, problem, worker, {0, problem.width});
+                     for (int64_t row = rows.begin; row < rows.end; ++row) {
+                       passes.normalize_by(passes.add(row, true));
+                       for (int index = 0; index < problem.output_count; ++index) passes.quantize(index, 0);
+                     }
+                   });
 }
 
 // The threads share the row. Its runs are cut by its width alone and merged in order, so they cannot change its bits.
 void normalize_long_row(Context& context, const NormProblem& problem, int64_t row) {
-  const int64_t length = even_length(problem.width, kRunLength, kCacheLine);
+  const int64_t length = even_length(problem.width, kRunLength, kBlockSide);
   const int64_t runs = ceil_div(problem.width, length);
   const auto for_each_run = [&](const auto& pass) {
-    context.run_over({0, runs}, length * bytes_of(DataType::float32), [&](Range share, const Worker& worker) {
-      for (int64_t number = share.begin; number < share.end; ++number) {
-        Run run(context, problem, worker, row, Range{0, problem.width}.slice(number, length));
-        pass(run, number);
+    context.run_over({0, runs}, bytes_of(DataType::float32, length), [&](Range share, const Worker& worker) {
+      for (int64_t run = share.begin; run < share.end; ++run) {
+        Passes passes(context, problem, worker, Range{0, problem.width}.slice(run, length));
+        pass(passes, run);
       }
     });
   };
 
   std::vector<Moments> parts(runs);
-  for_each_run([&](Run& run, int64_t number) { parts[number] = run.add(false); });
+  for_each_run([&](Passes& passes, int64_t run) { parts[run] = passes.add(row, false); });
   Moments moments = parts[0];
-  for (int64_t number = 1; number < runs; ++number) moments = merged(moments, parts[number]);
+  for (int64_t run = 1; run < runs; ++run) moments = merged(moments, parts[run]);
 
-  const bool dynamic = problem.quantization == Quantization::dynamic;
-  std::array<float, 2> scales{};
-  for (int index = 0; dynamic && index < problem.output_count; ++index) {
-    std::vector<uint32_t> largest(runs);
-    for_each_run([&](Run& run, int64_t number) {
-      run.add(false);
-      largest[number] = formats::bits_of_float(run.smooth(moments, index));
+  std::array<float, 2> largest{};
+  for (int index = 0; index < problem.output_count; ++index) {
+    if (!needs_largest_of_row(problem.outputs.at(index))) continue;
+    std::vector<float> sizes(runs);
+    for_each_run([&](Passes& passes, int64_t run) {
+      passes.add(row, false);
+      passes.normalize_by(moments);
+      sizes[run] = passes.smooth(index);
     });
-    scales.at(index) = dynamic_scale(formats::float_of_bits(std::ranges::max(largest)));
-    write_row_scale(problem.outputs.at(index), row, scales.at(index));
+    for (const float size : sizes) largest.at(index) = larger(largest.at(index), size);
   }
 
   // The sum may replace an input, so only this last pass writes it.
-  for_each_run([&](Run& run, int64_t /*number*/) {
-    run.add(true);
-    for (int index = 0; index < problem.output_count; ++index) {
-      if (dynamic) {
-        run.smooth(moments, index);
-        run.round(scales.at(index), index);
-      } else {
-        run.quantize_static(moments, index);
-      }
-    }
+  for_each_run([&](Passes& passes, int64_t /*run*/) {
+    passes.add(row, true);
+    passes.normalize_by(moments);
+    for (int index = 0; index < problem.output_count; ++index) passes.quantize(index, largest.at(index));
   });
+}
+
+void finish_empty_rows(const Context& context, const NormProblem& problem) {
+  for (int index = 0; index < problem.output_count; ++index) {
+    const NormOutput& output = problem.outputs.at(index);
+    if (!needs_largest_of_row(output)) continue;
+    const RunQuantizer quantizer(context.kernels(), output.result, 0, nullptr);
+    for (int64_t row = 0; row < problem.rows; ++row) quantizer.write_scale(row, 0, -INFINITY);
+  }
 }
 
 }  // namespace
 
 void add_norm_quant(Context& context, const NormProblem& problem) {
   if (problem.width == 0) {
-    for (int index = 0; problem.quantization == Quantization::dynamic && index < problem.output_count; ++index) {
-      for (int64_t row = 0; row < problem.rows; ++row) write_row_scale(problem.outputs.at(index), row, -INFINITY);
-    }
-  } else if (problem.width > kRunLength) {
-    for (int64_t row = 0; row < problem.rows; ++row) normalize_long_row(context, problem, row);
+    finish_empty_rows(context, problem);
+  } else if (problem.width <= kRunLength) {
+    normalize_short_rows(context, problem);
   } else {
-    context.run_over({0, problem.rows}, problem.width * bytes_of(DataType::float32),
-                     [&](Range rows, const Worker& worker) {
-                       for (int64_t row = rows.begin; row < rows.end; ++row)
-                         normalize_short_row(context, problem, worker, row);
-                     });
+    for (int64_t row = 0; row < problem.rows; ++row) normalize_long_row(context, problem, row);
   }
 }
 

@@ -8,27 +8,37 @@
 
 namespace qfuse::cpu {
 
+// `count` runs of `bytes` each, which start `stride` bytes apart.
+struct Runs {
+  const std::byte* start;
+  int64_t bytes;
+  int64_t count;
+  int64_t stride;
+};
+
 class Prefetcher {
  public:
   [[gnu::always_inline]] Prefetcher() = default;
-  // Covers `runs` runs of `run_bytes` each, which start `stride` bytes apart.
-  Prefetcher(const std::byte* start, int64_t run_bytes, int64_t runs, int64_t stride)
-      : next_(reinterpret_cast<intptr_t>(start)),
-        run_end_(next_ + round_up(run_bytes, kCacheLine)),
-        last_run_end_(run_end_ + (runs - 1) * stride),
-        gap_(stride - round_up(run_bytes, kCacheLine)),
-        stride_(stride) {}
+
+  // Each fetch moves on by `pace` bytes, at most a cache line. A burst would stall the arithmetic.
+  Prefetcher(const Runs& runs, int64_t pace)
+      : next_(reinterpret_cast<intptr_t>(runs.start)),
+        run_end_(next_ + runs.bytes),
+        last_run_end_(run_end_ + (runs.count - 1) * runs.stride),
+        gap_(runs.stride - runs.bytes),
+        stride_(runs.stride),
+        pace_(pace) {}
 
   // Always inlined, or a copy built for one instruction set could be linked into another's kernels.
-  [[gnu::always_inline]] void fetch_line() {
-    if (next_ == run_end_) [[unlikely]] {
+  [[gnu::always_inline]] void fetch() {
+    if (next_ >= run_end_) [[unlikely]] {
       if (run_end_ == last_run_end_) return;
-      next_ += gap_;
+      next_ = run_end_ + gap_;
       run_end_ += stride_;
     }
     constexpr int kIntoL2 = 2;
     __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, kIntoL2);  // NOLINT(performance-no-int-to-ptr)
-    next_ += kCacheLine;
+    next_ += pace_;
   }
 
  private:
@@ -37,6 +47,7 @@ class Prefetcher {
   intptr_t last_run_end_ = 0;
   int64_t gap_ = 0;
   int64_t stride_ = 0;
+  int64_t pace_ = 0;
 };
 
 }  // namespace qfuse::cpu

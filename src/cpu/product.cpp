@@ -3,125 +3,125 @@
 #include <cstring>
 
 #include "cpu/codes.h"
-#include "cpu/column_terms.h"
-#include "cpu/group_scales.h"
+#include "cpu/elements.h"
+#include "cpu/mx_scales.h"
 
 namespace qfuse::cpu {
 namespace {
 
-constexpr int64_t kLeastGroupDepth = 32;
-// With more rows than this, the tiles alone have time to prefetch all the weights.
-constexpr int64_t kMostRowsBoundByMemory = 24;
+// Keeps the rows of a tile's totals out of the same cache sets.
+constexpr int64_t kTotalsGap = 16;
 
 struct Scratch {
   template <typename T, int64_t kCount>
   struct alignas(kCacheLine) Array : std::array<T, kCount> {};
 
-  Array<uint32_t, kMaxBlockDepth / 4 * kMaxPanelColumns> panel;
+  Array<uint32_t, kBlockSteps * kMaxPanelColumns> panel;
   Array<uint32_t, kBlockSteps * kMaxPanelColumns> spare;
-  Array<float, kMaxBlockDepth / kLeastGroupDepth * kMaxPanelColumns> group_scales;
+  Array<uint32_t, kMaxBlockGroups / kWordBytes * kMaxPanelColumns> exponents;
+  Array<float, kMaxBlockDepth / kBlockSide> block_scales;
   Array<uint32_t, kMostTileColumns> bias;
   Array<float, kMostTileColumns> column_scales;
-  Array<uint32_t, kMostTileElements> totals;
-  Array<uint32_t, kMostTileRows * kMaxPanelColumns> group_sums;
+  Array<uint32_t, kMostTileElements + kMostTileRows * kTotalsGap> totals;
+  Array<float, kMostTileRows * kMaxPanelColumns> group_sums;
 };
+
+const ProductKernels& kernels_of(const Kernels& kernels, const ProductProblem& problem) {
+  if (problem.integer()) return kernels.int8_product;
+  if (problem.weights.type != DataType::e2m1) return kernels.float8_product;
+  return problem.activations.type() == DataType::e2m1 ? kernels.fp4_product : kernels.fp4_weight_product;
+}
 
 }  // namespace
 
-// Some rows by some columns, on one thread: a tile of totals at a time, and within it a panel at a time.
+// Some rows by some columns, on one thread.
 class Product::Task {
  public:
   Task(const Product& product, const Blocking& blocking, const Worker& worker, Range rows, Poll poll)
-      : product_(product), blocking_(blocking), worker_(worker), rows_(rows), poll_(poll) {}
+      : product_(product), blocking_(blocking), worker_(worker), rows_(rows), poll_(poll) {
+    const GroupScales& groups = problem_.weight_groups;
+    job_.table = code_table(problem_.weights.type);
+    job_.rows = rows.size();
+    job_.totals_stride = blocking.tile_columns + kTotalsGap;
+    job_.scaling = groups.depth == 0 ? Scaling::none : groups.mx() ? Scaling::mx : Scaling::block;
+    job_.group_words = words_in(groups.depth);
+    job_.block_scales = scratch_.block_scales.data();
+    job_.spare = scratch_.spare.data();
+  }
 
   void run(Range columns, Sink sink) {
-    const Range all_depths{0, problem_.k};
     const int64_t windows = ceil_div(problem_.k, blocking_.window_depth);
-    const int64_t tiles = ceil_div(columns.size(), blocking_.tile_columns);
-    const auto tile_at = [&](int64_t step) { return columns.slice(step / windows, blocking_.tile_columns); };
-    const auto window_at = [&](int64_t step) { return all_depths.slice(step % windows, blocking_.window_depth); };
-
-    for (int64_t step = 0; step < tiles * windows; ++step) {
-      const bool last = step + 1 == tiles * windows;
-      ahead_ = last ? Prefetcher() : product_.weights_.prefetcher(tile_at(step + 1), window_at(step + 1));
-      add_window(tile_at(step), window_at(step));
-      if (window_at(step).end == problem_.k) finish(tile_at(step), sink);
+    const int64_t steps = ceil_div(columns.size(), blocking_.strip_columns) * windows;
+    const auto strip_at = [&](int64_t step) { return columns.slice(step / windows, blocking_.strip_columns); };
+    const auto window_at = [&](int64_t step) {
+      return Range{0, problem_.k}.slice(step % windows, blocking_.window_depth);
+    };
+    for (int64_t step = 0; step < steps; ++step) {
+      ahead_ = Prefetcher();
+      if (step + 1 < steps) {
+        ahead_ = Prefetcher(weights_.runs_of(strip_at(step + 1), window_at(step + 1)), blocking_.pace);
+        weights_.fetch_exponents(strip_at(step + 1), window_at(step + 1));
+      }
+      const Range strip = strip_at(step);
+      const Range window = window_at(step);
+      const Range tile = columns.slice((strip.begin - columns.begin) / blocking_.tile_columns, blocking_.tile_columns);
+      add_window(strip, window, &scratch_.totals[strip.begin - tile.begin]);
+      if (window.end == problem_.k && strip.end == tile.end) finish(tile, sink);
     }
   }
 
  private:
-  void add_window(Range tile, Range window) {
-    for (int64_t block = window.begin / kernels_.block_depth; block * kernels_.block_depth < window.end; ++block) {
-      for (int64_t panel = 0; panel * panel_columns_ < tile.size(); ++panel) {
-        add_panel(tile.slice(panel, panel_columns_), block, &scratch_.totals[panel * panel_columns_]);
+  [[nodiscard]] int64_t words_in(int64_t depth) const {
+    return ceil_div(bytes_of(problem_.weights.type, depth), kWordBytes);
+  }
+
+  void add_window(Range strip, Range window, uint32_t* totals) {
+    for (int64_t slab = 0; slab * blocking_.slab_depth < window.size(); ++slab) {
+      const Range depths = window.slice(slab, blocking_.slab_depth);
+      product_.activations_.aim(job_, rows_.begin, depths.begin);
+      job_.words = words_in(depths.size());
+      job_.first = depths.begin == 0;
+      for (int64_t panel = 0; panel * panel_columns_ < strip.size(); ++panel) {
+        job_.totals = totals + panel * panel_columns_;
+        add_panel(strip.slice(panel, panel_columns_), depths);
       }
       if (worker_.is_caller()) poll_();
     }
   }
 
-  void add_panel(Range columns, int64_t block, uint32_t* totals) {
-    const PackedActivations& activations = product_.activations_;
-    const Range depths = Range{0, problem_.k}.slice(block, kernels_.block_depth);
-    Prefetcher idle;
-    product_.weights_.pack(columns, depths, scratch_.panel.data(), spare_bytes(),
-                           rows_.size() <= kMostRowsBoundByMemory ? ahead_ : idle);
-
-    const GroupScales& scales = problem_.group_scales;
-    const bool scaled = scales.depth != 0;
-    const PanelProduct job{.activations = activations.operands(block, rows_.begin),
-                           .panel = scratch_.panel.data(),
-                           .table = code_table(problem_.weights.type),
-                           .rows = rows_.size(),
-                           .quads = ceil_div(depths.size(), 4),
-                           .totals = totals,
-                           .totals_stride = blocking_.tile_columns,
-                           .first = block == 0,
-                           .group_quads = (scaled ? scales.depth : kernels_.block_depth) / 4,
-                           .row_scales = scaled ? activations.scales(block, rows_.begin) : nullptr,
-                           .row_scales_stride = activations.groups_per_block(),
-                           .column_scales = scratch_.group_scales.data(),
-                           .spare = scratch_.spare.data()};
-    const bool moderate = !scaled || read_column_scales(scales, columns, scales.groups_of(depths), panel_columns_,
-                                                        scratch_.group_scales.data());
-    if (moderate && activations.scales_are_moderate()) {
-      kernels_.multiply(job, ahead_);
-    } else {
-      multiply_with_extreme_scales(job);
-    }
-  }
-
-  // Sums each group without scales, and then applies them in a wider type.
-  void multiply_with_extreme_scales(const PanelProduct& job) {
-    PanelProduct unscaled = job;
-    unscaled.totals = scratch_.group_sums.data();
-    unscaled.totals_stride = panel_columns_;
-    unscaled.first = true;
-    unscaled.row_scales = nullptr;
-    for (int64_t group = 0; group * job.group_quads < job.quads; ++group) {
-      const Range quads = Range{0, job.quads}.slice(group, job.group_quads);
-      unscaled.activations = job.activations + quads.begin;
-      unscaled.panel = job.panel + quads.begin * panel_columns_;
-      unscaled.quads = quads.size();
-      kernels_.multiply(unscaled, ahead_);
-      for (int64_t row = 0; row < job.rows; ++row) {
-        uint32_t* const totals = job.totals + row * job.totals_stride;
-        if (job.first && group == 0) std::memset(totals, 0, panel_columns_ * sizeof *totals);
-        all_kernels_.add_widely_scaled(reinterpret_cast<const float*>(unscaled.totals + row * panel_columns_),
-                                       job.column_scales + group * panel_columns_,
-                                       job.row_scales[row * job.row_scales_stride + group], panel_columns_,
-                                       reinterpret_cast<float*>(totals));
+  void add_panel(Range columns, Range depths) {
+    const GroupScales& scales = problem_.weight_groups;
+    job_.panel = weights_.codes(columns, depths, scratch_.panel.data(), spare_bytes(), ahead_);
+    if (job_.scaling == Scaling::block) {
+      // A panel lies within one block of columns.
+      read_floats(kernels_, scales.values, columns.begin / kBlockSide, scales.groups_of(depths),
+                  scratch_.block_scales.data());
+    } else if (job_.scaling == Scaling::mx) {
+      job_.exponents = weights_.exponents(columns, depths, scratch_.exponents.data());
+      const int64_t words = ceil_div(depths.size(), kWordBytes * kMxDepth) * panel_columns_;
+      if (!product_.activations_.scales_are_moderate() || !all_moderate(job_.exponents, words)) {
+        return multiply_with_extreme_scales(product_.kernels_, job_, panel_columns_, scratch_.group_sums.data());
       }
     }
+    product_.kernels_.multiply(job_, ahead_);
   }
 
   void finish(Range tile, Sink sink) {
-    read_column_terms(problem_, tile, scratch_.bias.data(), scratch_.column_scales.data(), spare_bytes());
+    if (problem_.bias) {
+      std::memcpy(scratch_.bias.data(), problem_.bias.read(0, tile, spare_bytes()), tile.size() * kWordBytes);
+    } else {
+      std::fill_n(scratch_.bias.data(), tile.size(), 0);
+    }
+    if (problem_.column_scales) {
+      read_floats(kernels_, problem_.column_scales, 0, tile, scratch_.column_scales.data());
+    } else {
+      std::fill_n(scratch_.column_scales.data(), tile.size(), 1.0F);
+    }
+    Rescale* const rescale = problem_.integer() ? kernels_.rescale_integers : kernels_.rescale_floats;
     for (int64_t row = rows_.begin; row < rows_.end; ++row) {
-      float row_scale = 1;
-      if (problem_.row_scales) std::memcpy(&row_scale, problem_.row_scales.at(row, 0), sizeof row_scale);
-      uint32_t* const totals = &scratch_.totals[(row - rows_.begin) * blocking_.tile_columns];
-      kernels_.dequantize(totals, tile.size(), product_.activations_.row_offset(row), scratch_.bias.data(),
-                          scratch_.column_scales.data(), row_scale);
+      uint32_t* const totals = &scratch_.totals[(row - rows_.begin) * job_.totals_stride];
+      rescale(totals, tile.size(), product_.activations_.row_offset(row), scratch_.bias.data(),
+              scratch_.column_scales.data(), problem_.row_scales ? read_float(problem_.row_scales, row, 0) : 1);
       sink(row, tile, reinterpret_cast<const float*>(totals));
     }
   }
@@ -134,21 +134,23 @@ class Product::Task {
   Range rows_;
   Poll poll_;
   const ProductProblem& problem_ = product_.problem_;
-  const ProductKernels& kernels_ = product_.kernels_;
-  const Kernels& all_kernels_ = product_.context_.kernels();
-  int64_t panel_columns_ = all_kernels_.panel_columns;
+  const WeightPanels& weights_ = product_.weights_;
+  const Kernels& kernels_ = product_.context_.kernels();
+  int64_t panel_columns_ = kernels_.panel_columns;
   Scratch& scratch_ = worker_.scratch<Scratch>();
+  PanelProduct job_{};
   Prefetcher ahead_;
 };
 
 Product::Product(Context& context, const ProductProblem& problem)
     : context_(context),
       problem_(problem),
-      kernels_(problem.integer() ? context.kernels().int8_product : context.kernels().float_product),
+      kernels_(kernels_of(context.kernels(), problem)),
       activations_(context, problem, kernels_),
       weights_(context.kernels(), problem) {}
 
 void Product::compute(Range rows, Range columns, Sink sink, Poll poll) {
+  if (rows.empty() || columns.empty()) return;
   // A taller band would be pushed out of the cache before its last rows were used.
   const int64_t band_rows = even_length(rows.size(), std::min(activations_.most_rows(), 2 * kMostTileRows));
   for (int64_t band = 0; band * band_rows < rows.size(); ++band) {
@@ -163,8 +165,15 @@ void Product::compute_band(Range rows, Range columns, Sink sink, Poll poll) {
   constexpr double kLeastWork = 2e6;
   const double work = static_cast<double>(columns.size()) * static_cast<double>((rows.size() + 16) * (problem_.k + 64));
   const int threads = context_.threads_for(work, kLeastWork);
-  const Blocking blocking =
-      choose_blocking(rows.size(), columns.size(), kernels_.block_depth, weights_.runs_along_k(), threads);
+  const Blocking blocking = choose_blocking({.rows = rows.size(),
+                                             .columns = columns.size(),
+                                             .depth = problem_.k,
+                                             .block_depth = kernels_.block_depth,
+                                             .panel_columns = context_.kernels().panel_columns,
+                                             .weight_bits = bits_of(problem_.weights.type),
+                                             .packed = weights_.is_packed(),
+                                             .runs_along_k = weights_.runs_along_k()},
+                                            threads);
 
   const Range all_pieces{0, ceil_div(columns.size(), kPieceColumns)};
   const int64_t tasks = ceil_div(rows.size(), blocking.tile_rows) * blocking.column_shares;

@@ -26,7 +26,7 @@ class Worker {
   }
 
  private:
-  static constexpr int64_t kScratchBytes = 640 * kKiB;
+  static constexpr int64_t kScratchBytes = kMiB;
 
   bool is_caller_;
   Buffer scratch_{kScratchBytes};

@@ -2,63 +2,122 @@
 
 #include <cstring>
 
-#include "cpu/codes.h"
+#include "cpu/mx_scales.h"
 #include "formats/nz.h"
 
 namespace qfuse::cpu {
+namespace {
 
 using formats::Nz;
 
+// The elements that a word of MX scales covers.
+constexpr int64_t kExponentWordDepth = kWordBytes * kMxDepth;
+
+int64_t stride_of(const ProductProblem& problem, int64_t panel_columns) {
+  const Weights& weights = problem.weights;
+  switch (weights.layout) {
+    case Weights::Layout::lines: return bytes_of(weights.type, weights.line_stride);
+    case Weights::Layout::nz: return Nz{weights.transposed ? problem.n : problem.k, 0}.strip_bytes();
+    default: return round_up(bytes_of(weights.type, problem.k), panel_columns);
+  }
+}
+
+}  // namespace
+
+Buffer pack_weights(Context& context, const ProductProblem& problem) {
+  const int64_t width = context.kernels().panel_columns;
+  const int64_t panels = ceil_div(problem.n, width);
+  const bool mx = problem.weight_groups.mx();
+  ProductProblem packed_problem = problem;
+  packed_problem.weights.layout = Weights::Layout::packed;
+  const WeightPanels source(context.kernels(), problem);
+  const WeightPanels target(context.kernels(), packed_problem);
+  Buffer packed(target.exponents_offset(mx ? panels * width : 0, 0));
+
+  const auto at = [&](int64_t offset) { return reinterpret_cast<uint32_t*>(packed.data() + offset); };
+  context.run_over({0, panels}, width * problem.k, [&](Range share, const Worker& worker) {
+    auto& spare = worker.scratch<std::array<std::byte, kMaxBlockDepth * kMaxPanelColumns>>();
+    Prefetcher idle;
+    for (int64_t panel = share.begin; panel < share.end; ++panel) {
+      const Range columns = Range{0, problem.n}.slice(panel, width);
+      for (int64_t block = 0; block * kMaxBlockDepth < problem.k; ++block) {
+        const Range depths = Range{0, problem.k}.slice(block, kMaxBlockDepth);
+        source.codes(columns, depths, at(target.codes_offset(columns.begin, depths.begin)), spare.data(), idle);
+        if (mx) source.exponents(columns, depths, at(target.exponents_offset(columns.begin, depths.begin)));
+      }
+    }
+  });
+  return packed;
+}
+
+WeightPanels::WeightPanels(const Kernels& kernels, const ProductProblem& problem)
+    : problem_(problem),
+      weights_(problem.weights),
+      width_(kernels.panel_columns),
+      pack_(weights_.transposed ? kernels.pack_transposed : kernels.pack_plain),
+      flip_(problem.integer() ? kernels.int8_product.weight_flip : 0),
+      stride_(stride_of(problem, width_)) {}
+
+int64_t WeightPanels::codes_offset(int64_t column, int64_t depth) const {
+  return column * stride_ + bytes_of(weights_.type, depth) * width_;
+}
+
+int64_t WeightPanels::exponents_offset(int64_t column, int64_t depth) const {
+  const int64_t words = column * ceil_div(problem_.k, kExponentWordDepth) + depth / kExponentWordDepth * width_;
+  return round_up(problem_.n, width_) * stride_ + words * kWordBytes;
+}
+
 WeightPanels::Window WeightPanels::window(Range columns, Range depths) const {
-  if (problem_.weights.transposed) return {columns, depths, problem_.n, problem_.k};
-  return {depths, columns, problem_.k, problem_.n};
+  if (!weights_.transposed) return {depths, columns};
+  return {columns, {bytes_of(weights_.type, depths.begin), bytes_of(weights_.type, depths.end)}};
 }
 
 const std::byte* WeightPanels::start_of(const Window& window) const {
-  const Weights& weights = problem_.weights;
-  if (weights.nz) {
-    return weights.data + Nz{window.line_count, window.line_length}.offset(window.lines.begin, window.elements.begin);
-  }
-  return weights.data + bytes_of(weights.type, window.lines.begin * window.line_length + window.elements.begin);
+  const int64_t line = window.lines.begin;
+  const int64_t byte = window.bytes.begin;
+  if (!is_nz()) return weights_.data + line * stride_ + byte;
+  return weights_.data + byte / Nz::kStripWidth * stride_ + line * Nz::kStripWidth + byte % Nz::kStripWidth;
 }
 
-void WeightPanels::pack(Range columns, Range depths, uint32_t* panel, std::byte* spare, Prefetcher& ahead) const {
-  const Weights& weights = problem_.weights;
+const uint32_t* WeightPanels::codes(Range columns, Range depths, uint32_t* panel, std::byte* spare,
+                                    Prefetcher& ahead) const {
+  if (is_packed()) return reinterpret_cast<const uint32_t*>(weights_.data + codes_offset(columns.begin, depths.begin));
   const Window part = window(columns, depths);
-  const int64_t width = kernels_.panel_columns;
-  const int64_t depth = round_up(depths.size(), width);
-  PackPanel* const pack_panel = weights.transposed ? kernels_.pack_transposed : kernels_.pack_plain;
-
-  if (!weights.nz && bits_of(weights.type) == 8 && columns.size() == width && depths.size() == depth) {
-    pack_panel(start_of(part), part.line_length, depth, panel, ahead);
-    return;
+  const int64_t bytes = bytes_of(weights_.type, depths.size());
+  const int64_t padded = round_up(bytes, width_);
+  if (!is_nz() && columns.size() == width_ && bytes == padded) {
+    pack_(start_of(part), stride_, padded, flip_, panel, ahead);
+  } else {
+    const int64_t line_bytes = weights_.transposed ? padded : width_;
+    stage(part, weights_.transposed ? width_ : padded, line_bytes, spare);
+    pack_(spare, line_bytes, padded, flip_, panel, ahead);
   }
-  const int64_t line_length = weights.transposed ? depth : width;
-  stage(part, weights.transposed ? width : depth, line_length, spare);
-  pack_panel(spare, line_length, depth, panel, ahead);
+  return panel;
 }
 
-void WeightPanels::stage(const Window& window, int64_t lines, int64_t line_length, std::byte* codes) const {
-  const Weights& weights = problem_.weights;
-  const std::byte* const start = start_of(window);
-  const int64_t count = window.elements.size();
-  if (window.lines.size() < lines || count < line_length) std::memset(codes, 0, lines * line_length);
+const uint32_t* WeightPanels::exponents(Range columns, Range depths, uint32_t* panel) const {
+  if (is_packed())
+    return reinterpret_cast<const uint32_t*>(weights_.data + exponents_offset(columns.begin, depths.begin));
+  gather_exponents(problem_.weight_groups.values, columns, problem_.weight_groups.groups_of(depths), width_, panel);
+  return panel;
+}
 
-  if (!weights.nz) {
-    const int64_t stride = bytes_of(weights.type, window.line_length);
-    for (int64_t line = 0; line < window.lines.size(); ++line) {
-      stage_codes(start + line * stride, weights.type, count, count, codes + line * line_length);
-    }
+// Copies a window to dense lines, padded with zeros.
+void WeightPanels::stage(const Window& window, int64_t lines, int64_t line_bytes, std::byte* codes) const {
+  const std::byte* const start = start_of(window);
+  const int64_t count = window.bytes.size();
+  if (window.lines.size() < lines || count < line_bytes) std::memset(codes, 0, lines * line_bytes);
+  if (!is_nz()) {
+    for (int64_t line = 0; line < window.lines.size(); ++line)
+      std::memcpy(codes + line * line_bytes, start + line * stride_, count);
     return;
   }
   // A panel narrower than a strip lies within one, and any other starts where a strip does.
-  const int64_t strip_bytes = Nz{window.line_count, window.line_length}.strip_bytes();
   for (int64_t first = 0; first < count; first += Nz::kStripWidth) {
-    const std::byte* const strip = start + first / Nz::kStripWidth * strip_bytes;
-    const auto copy_lines = [&](int64_t bytes) {
-      for (int64_t line = 0; line < window.lines.size(); ++line) {
-        std::memcpy(codes + line * line_length + first, strip + line * Nz::kStripWidth, bytes);
-      }
+    const std::byte* const strip = start + first / Nz::kStripWidth * stride_;
+    const auto copy_lines = [=, size = window.lines.size()](int64_t bytes) {
+      for (int64_t line = 0; line < size; ++line)
+        std::memcpy(codes + line * line_bytes + first, strip + line * Nz::kStripWidth, bytes);
     };
     if (count - first >= Nz::kStripWidth) {
       copy_lines(Nz::kStripWidth);
@@ -68,15 +127,27 @@ void WeightPanels::stage(const Window& window, int64_t lines, int64_t line_lengt
   }
 }
 
-Prefetcher WeightPanels::prefetcher(Range columns, Range depths) const {
-  const Weights& weights = problem_.weights;
-  const Window part = window(columns, depths);
-  if (weights.nz) {
-    return {start_of(part), part.lines.size() * Nz::kStripWidth, ceil_div(part.elements.size(), Nz::kStripWidth),
-            Nz{part.line_count, part.line_length}.strip_bytes()};
+Runs WeightPanels::runs_of(Range columns, Range depths) const {
+  if (is_packed()) {
+    return {weights_.data + codes_offset(columns.begin, depths.begin), codes_offset(0, depths.size()),
+            ceil_div(columns.size(), width_), width_ * stride_};
   }
-  return {start_of(part), bytes_of(weights.type, part.elements.size()), part.lines.size(),
-          bytes_of(weights.type, part.line_length)};
+  const Window part = window(columns, depths);
+  if (is_nz())
+    return {start_of(part), part.lines.size() * Nz::kStripWidth, ceil_div(part.bytes.size(), Nz::kStripWidth), stride_};
+  return {start_of(part), part.bytes.size(), part.lines.size(), stride_};
+}
+
+void WeightPanels::fetch_exponents(Range columns, Range depths) const {
+  const GroupScales& scales = problem_.weight_groups;
+  if (!scales.mx()) return;
+  const int64_t together = is_packed() ? width_ : 1;
+  const Range groups = scales.groups_of(depths);
+  for (int64_t column = columns.begin; column < columns.end; column += together) {
+    const std::byte* const start =
+        is_packed() ? weights_.data + exponents_offset(column, depths.begin) : scales.values.at(column, groups.begin);
+    for (int64_t byte = 0; byte < groups.size() * together; byte += kCacheLine) __builtin_prefetch(start + byte, 0, 2);
+  }
 }
 
 }  // namespace qfuse::cpu

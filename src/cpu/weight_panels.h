@@ -1,38 +1,55 @@
 // Reads the weights, in whichever layout they have, one panel at a time. Nothing is kept from one call to the next.
+//
+// The packed layout is a panel of all k for each set of columns, and after those the same for any MX scales.
 #pragma once
 
-#include "cpu/kernels.h"
+#include "cpu/context.h"
 #include "problem/matmul.h"
 
 namespace qfuse::cpu {
 
+// The weights of a problem in the packed layout, which only these kernels can read.
+Buffer pack_weights(Context& context, const ProductProblem& problem);
+
 class WeightPanels {
  public:
-  WeightPanels(const Kernels& kernels, const ProductProblem& problem) : kernels_(kernels), problem_(problem) {}
+  WeightPanels(const Kernels& kernels, const ProductProblem& problem);
 
   // Whether memory has long runs along k, and so is best read a few columns at a time.
-  [[nodiscard]] bool runs_along_k() const { return problem_.weights.transposed != problem_.weights.nz; }
+  [[nodiscard]] bool runs_along_k() const { return is_packed() || weights_.transposed != is_nz(); }
+  [[nodiscard]] bool is_packed() const { return weights_.layout == Weights::Layout::packed; }
 
-  // At most a panel's columns and a block's depths; what is missing becomes zero. `spare` is as large as the panel.
-  void pack(Range columns, Range depths, uint32_t* panel, std::byte* spare, Prefetcher& ahead) const;
+  // These take at most a panel's columns and a block's depths, and return `panel` unless the weights are packed.
+  // `spare` is as large as a panel.
+  const uint32_t* codes(Range columns, Range depths, uint32_t* panel, std::byte* spare, Prefetcher& ahead) const;
+  const uint32_t* exponents(Range columns, Range depths, uint32_t* panel) const;
 
-  [[nodiscard]] Prefetcher prefetcher(Range columns, Range depths) const;
+  [[nodiscard]] Runs runs_of(Range columns, Range depths) const;
+  // Any MX scales, at once.
+  void fetch_exponents(Range columns, Range depths) const;
+
+  // Offsets in the packed layout.
+  [[nodiscard]] int64_t codes_offset(int64_t column, int64_t depth) const;
+  [[nodiscard]] int64_t exponents_offset(int64_t column, int64_t depth) const;
 
  private:
-  // A part of the weights in terms of their memory, which is [line][element].
+  // A part of the weights in terms of their memory, which is [line][byte].
   struct Window {
     Range lines;
-    Range elements;
-    int64_t line_count;
-    int64_t line_length;
+    Range bytes;
   };
 
+  [[nodiscard]] bool is_nz() const { return weights_.layout == Weights::Layout::nz; }
   [[nodiscard]] Window window(Range columns, Range depths) const;
   [[nodiscard]] const std::byte* start_of(const Window& window) const;
-  void stage(const Window& window, int64_t lines, int64_t line_length, std::byte* codes) const;
+  void stage(const Window& window, int64_t lines, int64_t line_bytes, std::byte* codes) const;
 
-  const Kernels& kernels_;
   const ProductProblem& problem_;
+  const Weights& weights_;
+  int64_t width_;
+  PackPanel* pack_;
+  uint32_t flip_;
+  int64_t stride_;  // between lines, NZ strips, or packed columns
 };
 
 }  // namespace qfuse::cpu

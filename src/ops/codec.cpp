@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "core/hash.h"
+#include "cpu/elements.h"
 #include "cpu/reductions.h"
 
 namespace qfuse::ops {
@@ -36,7 +36,23 @@ cpu::CodecKernels kernels_of(const cpu::Kernels& kernels, const ExchangeProblem&
 }  // namespace
 
 Codec::Codec(const cpu::Kernels& kernels, const ExchangeProblem& problem)
-    : problem_(problem), kernels_(kernels_of(kernels, problem)) {}
+    : all_kernels_(kernels), problem_(problem), kernels_(kernels_of(kernels, problem)) {}
+
+template <typename Fill>
+void Codec::write_sum(int64_t row, Range columns, const Fill& fill) const {
+  Spare spare;
+  if (!problem_.bias && !problem_.residual) return problem_.output.write(row, columns, spare.data(), fill);
+  Spare sum;
+  Spare residual;
+  std::array<float, kMostRunColumns> bias;
+  fill(sum.data());
+  if (problem_.bias) cpu::read_floats(all_kernels_, problem_.bias, 0, columns, bias.data());
+  problem_.output.write(row, columns, spare.data(), [&](std::byte* output) {
+    all_kernels_.add_terms[problem_.output.type()](sum.data(), problem_.bias ? bias.data() : nullptr,
+                                                   problem_.residual.read(row, columns, residual.data()),
+                                                   columns.size(), output);
+  });
+}
 
 void Codec::encode(int64_t row, Range columns, const float* product, std::byte* wire) const {
   Spare addend;
@@ -50,8 +66,7 @@ void Codec::combine(std::span<const std::byte* const> runs, Range columns, std::
 }
 
 void Codec::decode(int64_t row, Range columns, const std::byte* wire) const {
-  Spare spare;
-  problem_.output.write(row, columns, spare.data(), [&](std::byte* output) {
+  write_sum(row, columns, [&](std::byte* output) {
     if (wire_is_output()) {
       std::memcpy(output, wire, bytes_of(problem_.output.type(), columns.size()));
     } else {
@@ -63,7 +78,7 @@ void Codec::decode(int64_t row, Range columns, const std::byte* wire) const {
 void Codec::combine_to_output(std::span<const std::byte* const> runs, int64_t row, Range columns) const {
   Spare spare;
   if (wire_is_output()) {
-    problem_.output.write(row, columns, spare.data(), [&](std::byte* output) { combine(runs, columns, output); });
+    write_sum(row, columns, [&](std::byte* output) { combine(runs, columns, output); });
   } else {
     combine(runs, columns, spare.data());
     decode(row, columns, spare.data());
@@ -73,28 +88,11 @@ void Codec::combine_to_output(std::span<const std::byte* const> runs, int64_t ro
 void Codec::exchange_alone(int64_t row, Range columns, const float* product) const {
   Spare spare;
   if (wire_is_output()) {
-    problem_.output.write(row, columns, spare.data(),
-                          [&](std::byte* output) { encode(row, columns, product, output); });
+    write_sum(row, columns, [&](std::byte* output) { encode(row, columns, product, output); });
   } else {
     encode(row, columns, product, spare.data());
     combine_to_output(std::array<const std::byte*, 1>{spare.data()}, row, columns);
   }
-}
-
-uint64_t Codec::scales_hash() const {
-  if (problem_.kind != ExchangeKind::int8) return 0;
-  const int64_t size = bytes_of(problem_.output.type());
-  uint64_t hash = kEmptyHash;
-  for (int64_t column = 0; column < problem_.columns; ++column) {
-    for (const Matrix* scales : {&problem_.partial_scales, &problem_.sum_scales}) {
-      uint16_t low_bits = 0;
-      uint16_t high_bits = 0;
-      std::memcpy(&low_bits, scales->at(0, column), sizeof low_bits);
-      std::memcpy(&high_bits, scales->at(0, column) + size - sizeof high_bits, sizeof high_bits);
-      hash = hash_word(uint32_t{high_bits} << 16 | low_bits, hash);
-    }
-  }
-  return hash;
 }
 
 }  // namespace qfuse::ops

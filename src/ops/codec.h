@@ -9,6 +9,7 @@
 namespace qfuse::ops {
 
 constexpr int64_t kMostRunColumns = cpu::kMostTileColumns;
+constexpr int64_t kMostRunPieces = kMostRunColumns / kPieceColumns;
 
 class Codec {
  public:
@@ -27,12 +28,14 @@ class Codec {
   void combine_to_output(std::span<const std::byte* const> runs, int64_t row, Range columns) const;
   void exchange_alone(int64_t row, Range columns, const float* product) const;
 
-  // Differs between ranks whose communication scales do.
-  [[nodiscard]] uint64_t scales_hash() const;
-
  private:
+  // Calls `fill` with a dense place for a run of the ranks' sum, and makes the output from it.
+  template <typename Fill>
+  void write_sum(int64_t row, Range columns, const Fill& fill) const;
+
   [[nodiscard]] bool wire_is_output() const { return kernels_.decode == nullptr; }
 
+  const cpu::Kernels& all_kernels_;
   const ExchangeProblem& problem_;
   cpu::CodecKernels kernels_;
 };

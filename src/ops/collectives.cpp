@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "cpu/reductions.h"
-#include "ops/pipeline.h"
+#include "ops/all_reduce.h"
 
 namespace qfuse::ops {
 namespace {
@@ -34,9 +34,7 @@ class Collective {
                                   .columns = description_.columns,
                                   .reduction = description_.reduction,
                                   .output = Matrix(View{receive_, type_, {description_.columns}, {1}}, 1)};
-    reduce_in_chunks(context_, call_, Codec(context_.kernels(), problem), [&](const Chunk& chunk, std::byte* wire) {
-      copy(wire, send_ + bytes_of(type_, chunk.columns.begin), bytes_of(type_, chunk.columns.size()));
-    });
+    ops::all_reduce(context_, call_, problem, Matrix(View{send_, type_, {description_.columns}}, 1));
   }
 
   void reduce_scatter() {

@@ -1,6 +1,7 @@
 #include "ops/matmul_all_reduce.h"
 
 #include "cpu/product.h"
+#include "ops/all_reduce.h"
 #include "ops/pipeline.h"
 
 namespace qfuse::ops {
@@ -32,13 +33,7 @@ void matmul_all_reduce(cpu::Context& context, comm::Communicator* communicator, 
     run_alone(product, codec);
     return;
   }
-  const comm::CallDescription description{.operation = comm::Operation::matmul,
-                                          .type = exchange.output.type(),
-                                          .exchange = exchange.kind,
-                                          .rows = exchange.rows,
-                                          .columns = exchange.columns,
-                                          .scales_hash = codec.scales_hash()};
-  communicator->run(description, [&](comm::Call& call) {
+  communicator->run(describe(comm::Operation::matmul, exchange), [&](comm::Call& call) {
     if (call.size() == 1) {
       run_alone(product, codec);
     } else {

@@ -15,6 +15,7 @@ class Pipeline {
     const ExchangeProblem& problem = codec_.problem();
     const Chunk whole{{0, problem.rows}, {0, problem.columns}};
     const int64_t pieces_per_part = call_.part_bytes() / piece_bytes_;
+    if (whole.pieces().empty()) return;
     if (whole.pieces().size() <= std::min(pieces_per_part, kMostOneStepBytes / ranks_ / piece_bytes_)) {
       reduce_in_one_step(whole);
       return;
@@ -84,8 +85,6 @@ class Pipeline {
     });
     call_.release();
   }
-
-  static constexpr int64_t kMostRunPieces = kMostRunColumns / kPieceColumns;
 
   cpu::Context& context_;
   comm::Call& call_;

@@ -22,6 +22,8 @@ struct ExchangeProblem {
   Matrix addend{};                       // optional, and may be the output; each rank adds its own
   Matrix partial_scales{};               // the int8 exchange's steps before the sum
   Matrix sum_scales{};                   // and after it
+  Matrix bias{};                         // optional, one row; this and the next are added to the finished sum
+  Matrix residual{};                     // optional, and may be the output
   Matrix output{};
 
   // An FP8 piece is its fp32 scale and then its codes.

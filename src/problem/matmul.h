@@ -3,32 +3,26 @@
 // docs/matmul_all_reduce.md has the arithmetic.
 #pragma once
 
-#include "core/matrix.h"
 #include "problem/exchange.h"
+#include "problem/quantized.h"
 
 namespace qfuse {
 
-// Memory is [k][n], or [n][k] when transposed, and is dense or else tiled as NZ.
+// The largest k. It keeps an int8 sum within int32.
+constexpr int64_t kMaxDepth = 65535;
+
 struct Weights {
+  enum class Layout : uint8_t {
+    lines,  // [k][n], or [n][k] when transposed
+    nz,     // the same, tiled
+    packed  // the back end's own, which holds any MX scales too
+  };
+
   const std::byte* data = nullptr;
   DataType type = DataType::int8;
+  Layout layout = Layout::lines;
   bool transposed = false;
-  bool nz = false;
-};
-
-// Scales that change along k, and so apply inside the sum. Each matrix has a column for each group of k.
-struct GroupScales {
-  int64_t depth = 0;  // the elements along k in a group; 0 where there are no such scales
-  int64_t rows_covered = 1;
-  int64_t columns_covered = 1;
-  int64_t batch_rows = 1;  // blocks of rows start anew in each batch
-  Matrix of_activations;
-  Matrix of_weights;
-
-  [[nodiscard]] Range groups_of(Range depths) const { return {depths.begin / depth, ceil_div(depths.end, depth)}; }
-  [[nodiscard]] int64_t scale_row(int64_t row) const {
-    return row / batch_rows * ceil_div(batch_rows, rows_covered) + row % batch_rows / rows_covered;
-  }
+  int64_t line_stride = 0;  // in elements
 };
 
 // p = ((activations x weights + bias) * column_scales) * row_scales, on one rank.
@@ -36,14 +30,17 @@ struct ProductProblem {
   int64_t m = 0;
   int64_t k = 0;
   int64_t n = 0;
-  Matrix activations;  // rows are dense
+  Matrix activations;  // codes, or bf16 values
   Weights weights;
-  GroupScales group_scales;
+  // Optional scales that change along k, and so apply inside the sum. The activations have none unless the weights
+  // have some of the same depth. A row of the weights' is a column of the product.
+  GroupScales activation_groups;
+  GroupScales weight_groups;
   Matrix bias;           // optional; one row, int32 for int8 elements and else fp32
   Matrix column_scales;  // optional; one row
-  Matrix row_scales;     // optional; one column, fp32
+  Matrix row_scales;     // optional; one column
 
-  [[nodiscard]] bool integer() const { return weights.type == DataType::int8; }
+  [[nodiscard]] constexpr bool integer() const { return weights.type == DataType::int8; }
 };
 
 struct MatmulProblem {

@@ -1,9 +1,9 @@
 #include "cann/aclnn/executor.h"
 
 #include "cann/handles.h"
-#include "cann/hccl/rank.h"
 #include "cann/runtime/devices.h"
 #include "cann/runtime/memory.h"
+#include "core/cores.h"
 
 namespace qfuse::cann {
 namespace {
@@ -90,7 +90,7 @@ aclnnStatus second_phase(const char* operation, void* workspace, uint64_t size, 
 
 Plan local_plan(std::function<void(cpu::Context&, std::byte* workspace)> work, int64_t workspace_bytes) {
   const auto queue = [work = std::move(work)](Stream& stream, std::byte* workspace) {
-    stream.push({.run = [work, workspace, threads = threads_outside_groups()](cpu::Context& context) {
+    stream.push({.run = [work, workspace, threads = thread_share()](cpu::Context& context) {
       context.set_threads(threads);
       work(context, workspace);
     }});

@@ -5,9 +5,6 @@
 namespace qfuse::cann {
 namespace {
 
-constexpr int64_t kBlockSide = 128;
-constexpr int64_t kMxDepth = 32;
-
 // One 16-bit field of groupSize.
 struct GroupAxis {
   std::string_view field;
@@ -40,10 +37,10 @@ void check_group_size(int64_t given, std::string_view mode, const std::array<Gro
 // A transposed x2's scales lie as `stored`, contiguous. They are described as that, or with the first two axes
 // exchanged.
 View transposed_scales(const Argument& x2_scale, const Dims& stored) {
-  const View as_stored{x2_scale.view().data, x2_scale.type(), stored, row_major_strides(stored)};
-  const View exchanged = as_stored.swapped(0, 1);
+  const View as_stored{x2_scale.view().data, x2_scale.type(), stored};
+  const View exchanged = swapped(as_stored, 0, 1);
   const auto describes = [&](const View& form) {
-    return x2_scale.shape() == form.shape && x2_scale.view().has_strides(form.strides);
+    return x2_scale.shape() == form.shape && has_strides(x2_scale.view(), form.strides);
   };
   require(describes(as_stored) || describes(exchanged), "x2Scale has shape ", x2_scale.shape(), " and strides ",
           x2_scale.view().strides, ", but beside a transposed x2 must be a contiguous ", stored, ", or ",
@@ -52,19 +49,19 @@ View transposed_scales(const Argument& x2_scale, const Dims& stored) {
 }
 
 View plain_scales(const Argument& x2_scale, const Dims& stored) {
-  require(x2_scale.shape() == stored && x2_scale.view().contiguous(), "x2Scale has shape ", x2_scale.shape(),
+  require(x2_scale.shape() == stored && is_contiguous(x2_scale.view()), "x2Scale has shape ", x2_scale.shape(),
           " and strides ", x2_scale.view().strides, ", but beside a plain x2 must be a contiguous ", stored);
-  return x2_scale.view().swapped(0, 1);
+  return swapped(x2_scale.view(), 0, 1);
 }
 
 }  // namespace
 
-GroupScales check_block_scales(const Operands& operands, const Argument& x1_scale, const Argument& x2_scale,
-                               int64_t group_size) {
+void check_block_scales(const Operands& operands, const Argument& x1_scale, const Argument& x2_scale,
+                        int64_t group_size, ProductProblem& product) {
   const int64_t k_blocks = ceil_div(operands.k, kBlockSide);
   const int64_t n_blocks = ceil_div(operands.n, kBlockSide);
   const int64_t row_blocks = ceil_div(operands.batch_rows, kBlockSide);
-  Dims of_activations = operands.x1.shape().first(operands.x1.rank() - 2);
+  Dims of_activations = first_of(operands.x1.shape(), operands.x1.rank() - 2);
   of_activations.push_back(row_blocks);
   of_activations.push_back(k_blocks);
   x1_scale.expect_shape({of_activations}, " in block mode, or one dimension in token mode");
@@ -74,16 +71,12 @@ GroupScales check_block_scales(const Operands& operands, const Argument& x1_scal
                    {{{"K", kBlockSide, operands.k, k_blocks},
                      {"N", kBlockSide, operands.n, n_blocks},
                      {"M", kBlockSide, operands.batch_rows, row_blocks}}});
-  return {.depth = kBlockSide,
-          .rows_covered = kBlockSide,
-          .columns_covered = kBlockSide,
-          .batch_rows = operands.batch_rows,
-          .of_activations = x1_scale.matrix(1),
-          .of_weights = Matrix(of_weights, 1)};
+  product.activation_groups = {x1_scale.matrix(1), kBlockSide, kBlockSide, operands.batch_rows};
+  product.weight_groups = {Matrix(of_weights, 1), kBlockSide, kBlockSide, operands.n};
 }
 
-GroupScales check_mx_scales(const Operands& operands, const Argument& x1_scale, const Argument& x2_scale,
-                            int64_t group_size) {
+void check_mx_scales(const Operands& operands, const Argument& x1_scale, const Argument& x2_scale, int64_t group_size,
+                     ProductProblem& product) {
   const int64_t k = operands.k;
   require(operands.transposed, "x2 has strides ", operands.x2.view().strides,
           ", but in MX mode must be transposed, with (1, ", k, ")");
@@ -96,15 +89,13 @@ GroupScales check_mx_scales(const Operands& operands, const Argument& x1_scale, 
   if (!shared && !chip_profile().mx_scales_per_batch) {
     chip_profile().refuse("x1Scale has shape ", x1_scale.shape(), ", but must have ", shared_by_batches);
   }
-  const View of_activations = x1_scale.view().repeated(0, shared ? operands.m / operands.batch_rows : 1);
+  const View of_activations = repeated(x1_scale.view(), 0, shared ? operands.m / operands.batch_rows : 1);
   const View of_weights = transposed_scales(x2_scale, {operands.n, pairs, 2});
   check_group_size(
       group_size, "MX",
       {{{"K", kMxDepth, k, 2 * pairs}, {"N", 1, operands.n, operands.n}, {"M", 1, operands.m, operands.m}}});
-  return {.depth = kMxDepth,
-          .batch_rows = operands.batch_rows,
-          .of_activations = Matrix(of_activations, 2),
-          .of_weights = Matrix(of_weights, 2)};
+  product.activation_groups = {Matrix(of_activations, 2), kMxDepth};
+  product.weight_groups = {Matrix(of_weights, 2), kMxDepth};
 }
 
 }  // namespace qfuse::cann

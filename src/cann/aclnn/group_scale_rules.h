@@ -5,9 +5,9 @@
 
 namespace qfuse::cann {
 
-GroupScales check_block_scales(const Operands& operands, const Argument& x1_scale, const Argument& x2_scale,
-                               int64_t group_size);
-GroupScales check_mx_scales(const Operands& operands, const Argument& x1_scale, const Argument& x2_scale,
-                            int64_t group_size);
+void check_block_scales(const Operands& operands, const Argument& x1_scale, const Argument& x2_scale,
+                        int64_t group_size, ProductProblem& product);
+void check_mx_scales(const Operands& operands, const Argument& x1_scale, const Argument& x2_scale, int64_t group_size,
+                     ProductProblem& product);
 
 }  // namespace qfuse::cann

@@ -2,6 +2,7 @@
 
 #include "cann/aclnn/group_scale_rules.h"
 #include "cann/chip_profiles.h"
+#include "cann/data_types.h"
 
 namespace qfuse::cann {
 namespace {
@@ -37,7 +38,7 @@ void check_scales(const MatmulTensors& tensors, const Operands& operands, Granul
   const Argument x1_scale(tensors.x1_scale, "x1Scale", {mx ? e8m0 : float32}, mx ? " in MX mode" : " outside MX mode");
   const Argument x2_scale = checked_x2_scale(tensors.x2_scale, granularity, product.integer());
   if (mx || granularity == Granularity::block) {
-    product.group_scales = (mx ? check_mx_scales : check_block_scales)(operands, x1_scale, x2_scale, group_size);
+    (mx ? check_mx_scales : check_block_scales)(operands, x1_scale, x2_scale, group_size, product);
     return;
   }
   require(group_size == 0, "groupSize is ", group_size, ", but must be 0 outside block and MX modes");
@@ -45,7 +46,7 @@ void check_scales(const MatmulTensors& tensors, const Operands& operands, Granul
   x2_scale.expect_shape({{1}, {product.n}, {1, product.n}});
   product.row_scales = x1_scale.matrix(0);
   product.column_scales =
-      x2_scale.shape().back() == product.n ? x2_scale.matrix(1) : Matrix(x2_scale.view().repeated(1, product.n), 1);
+      x2_scale.shape().back() == product.n ? x2_scale.matrix(1) : Matrix(broadcast(x2_scale.view(), product.n), 1);
 }
 
 ProductProblem check_product(const MatmulTensors& tensors, const Operands& operands, Granularity granularity,
@@ -75,7 +76,7 @@ ExchangeKind checked_kind(const MatmulTensors& tensors, DataType elements, Granu
   require(mode == 0 || mode == 1, "commQuantMode is ", mode, ", but must be 0 or 1");
   if (mode == 0) return tensors.comm_scale1 ? ExchangeKind::int8 : ExchangeKind::plain;
   require(granularity == Granularity::token && (elements == e4m3 || elements == e5m2),
-          "commQuantMode is 1, but must be 0 unless x1 is ", e4m3, " or ", e5m2, " with a scale for each token");
+          "commQuantMode is 1, but must be 0 unless x1 is FLOAT8_E4M3FN or FLOAT8_E5M2 with a scale for each token");
   return elements == e4m3 ? ExchangeKind::e4m3 : ExchangeKind::e5m2;
 }
 
@@ -83,8 +84,7 @@ ExchangeProblem check_exchange(const MatmulTensors& tensors, const Operands& ope
   const Argument output = operands.x1.type() == int8
                               ? Argument(tensors.output, "output", {float16, bfloat16}, " for int8", Use::output)
                               : Argument(tensors.output, "output", {float16, bfloat16, float32}, "", Use::output);
-  Dims shape = operands.x1.shape();
-  shape.back() = operands.n;
+  const Dims shape = with_last(operands.x1.shape(), operands.n);
   output.expect_shape({shape}, ", x1's with n last");
 
   constexpr std::string_view kAsOutput = ", as output has";
@@ -108,10 +108,11 @@ void check_against_chip(const MatmulProblem& problem) {
   const ProductProblem& product = problem.product;
   const auto expect_type = [&](std::string_view what, DataType type, std::span<const DataType> allowed) {
     if (std::ranges::find(allowed, type) == allowed.end())
-      chip.refuse(what, " has type ", type, ", but must have ", listed(allowed));
+      chip.refuse(what, " has type ", name_of(type), ", but must have ", names_of(allowed));
   };
   expect_type("x1", product.activations.type(), chip.element_types);
-  if (product.weights.nz) expect_type("x2, in NZ format,", product.weights.type, chip.nz_types);
+  if (product.weights.layout == Weights::Layout::nz)
+    expect_type("x2, in NZ format,", product.weights.type, chip.nz_types);
   for (const Int8ScaleRule& rule : chip.int8_scales) {
     if (product.integer() && rule.output == problem.exchange.output.type() &&
         rule.per_token == static_cast<bool>(product.row_scales)) {

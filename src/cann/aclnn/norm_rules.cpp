@@ -32,16 +32,16 @@ class Rules {
         gamma_(given.gamma, "gamma", {x1_.type()}, kAsX1) {
     x1_.expect_rank(dynamic ? 2 : 1, kMaxRank, dynamic ? " in dynamic mode" : "");
     gamma_.expect_rank(1, dynamic ? 1 : x1_.rank(), dynamic ? " in dynamic mode" : ", no more than x1");
-    gamma_.expect_shape({x1_.shape().last(gamma_.rank())}, ", the end of x1's");
+    gamma_.expect_shape({last_of(x1_.shape(), gamma_.rank())}, ", the end of x1's");
   }
 
   [[nodiscard]] DataType type() const { return x1_.type(); }
-  [[nodiscard]] Dims row_shape() const { return x1_.shape().first(x1_.rank() - gamma_.rank()); }
+  [[nodiscard]] Dims row_shape() const { return first_of(x1_.shape(), x1_.rank() - gamma_.rank()); }
 
   [[nodiscard]] NormProblem start() const {
     NormProblem problem;
-    problem.rows = row_shape().product();
-    problem.width = gamma_.shape().product();
+    problem.rows = product_of(row_shape());
+    problem.width = gamma_.elements();
     problem.x1 = x1_.matrix(gamma_.rank());
     problem.gamma = gamma_.matrix(gamma_.rank());
     return problem;
@@ -74,18 +74,18 @@ struct OutputTensors {
   Named scales, zero_points, codes, row_scales;
 };
 
-NormOutput check_output(const Rules& rules, const OutputTensors& given, DataType scale_type, bool dynamic) {
+NormOutput check_output(const Rules& rules, const OutputTensors& given, DataType scale_type,
+                        Quantization quantization) {
+  const bool dynamic = quantization == Quantization::dynamic;
   const auto per_column = [&](const Named& named) {
     return rules.like_gamma(Argument(named.tensor, named.name, {scale_type}, dynamic ? kAsX1 : ", as scales1 has"));
   };
-  NormOutput output{.scales = per_column(given.scales),
-                    .zero_points = per_column(given.zero_points),
-                    .codes = rules.like_x1(Argument(given.codes.tensor, given.codes.name, {int8}, "", Use::output)),
-                    .row_scales = {}};
+  NormOutput output{quantization, per_column(given.scales), per_column(given.zero_points), {}};
+  output.result.codes = rules.like_x1(Argument(given.codes.tensor, given.codes.name, {int8}, "", Use::output));
   if (dynamic) {
     const Argument row_scales(given.row_scales.tensor, given.row_scales.name, {float32}, "", Use::output);
     row_scales.expect_shape({rules.row_shape()}, ", x1's without its last dimension");
-    output.row_scales = row_scales.matrix(0);
+    output.result.scales.values = row_scales.matrix(0);
   }
   return output;
 }
@@ -101,7 +101,7 @@ NormProblem check_norm(const NormTensors& tensors, const NormOptions& options) {
 
   NormProblem problem = rules.start();
   problem.epsilon = epsilon;
-  problem.quantization = options.quantization;
+
   problem.x2 = rules.like_x1(Argument(tensors.x2, "x2", {rules.type()}, kAsX1));
   problem.beta = rules.like_gamma(Argument(tensors.beta, "beta", {rules.type()}, kAsX1));
   problem.bias = rules.like_either(Argument(tensors.bias, "bias", {rules.type()}, kAsX1));
@@ -126,7 +126,8 @@ NormProblem check_norm(const NormTensors& tensors, const NormOptions& options) {
     const OutputTensors& output = outputs.at(index);
     checked_type(output.codes.tensor, output.codes.name, {int8});
     checked_type(output.row_scales.tensor, output.row_scales.name, {float32});
-    if (index < problem.output_count) problem.outputs.at(index) = check_output(rules, output, scale_type, dynamic);
+    if (index < problem.output_count)
+      problem.outputs.at(index) = check_output(rules, output, scale_type, options.quantization);
   }
   return problem;
 }

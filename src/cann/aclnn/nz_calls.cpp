@@ -21,7 +21,7 @@ void calculate_size(const aclIntArray* shape_array, aclDataType given_type, uint
   constexpr std::array kTypes{int8, e4m3, e5m2, hifloat8, float16, bfloat16};
   const auto type = data_type_of(given_type);
   if (std::ranges::find(kTypes, type) == kTypes.end())
-    refuse("dataType is ", name_of(given_type), ", but must be ", listed(kTypes));
+    refuse("dataType is ", name_of(given_type), ", but must be ", names_of(kTypes));
   require(shape.size() >= 2 && shape.size() <= 6, "tensorShape has ", shape.size(),
           " dimensions, but must have 2 to 6");
 
@@ -63,7 +63,6 @@ Plan plan_conversion(std::span<const Tensor> tensors) {
 }
 
 std::shared_ptr<const Layout> converted(Layout layout) {
-  if (layout.shape.size() != 2) return nullptr;  // The plan refuses it.
   const Dims storage = Nz{layout.shape[0], layout.shape[1]}.storage_shape();
   layout.strides = {layout.shape[1], 1};
   layout.format = ACL_FORMAT_FRACTAL_NZ;
@@ -86,7 +85,8 @@ aclnnStatus aclnnTransMatmulWeightGetWorkspaceSize(aclTensor* weight, uint64_t* 
                                                    aclOpExecutor** executor) {
   return aclnn_call(__func__, [&] {
     const FirstPhase phase("aclnnTransMatmulWeight", workspaceSize, executor);
-    auto layout = converted(*not_null(weight, "weight")->tensor.layout);
+    plan_conversion(std::array{Tensor(not_null(weight, "weight"))});  // Checks the shape that is converted next.
+    auto layout = converted(*weight->tensor.layout);
     phase.plan({weight}, plan_conversion);
     weight->tensor.layout = std::move(layout);
   });

@@ -9,7 +9,10 @@ namespace qfuse::cann {
 struct Operands {
   Operands(const Tensor& activations, const Tensor& weights, bool int8_only);
 
-  [[nodiscard]] Weights weights() const { return {x2.view().data, x2.type(), transposed, x2.nz()}; }
+  [[nodiscard]] Weights weights() const {
+    return {bytes_at(x2.view()), x2.type(), x2.nz() ? Weights::Layout::nz : Weights::Layout::lines, transposed,
+            transposed ? k : n};
+  }
 
   Argument x1;
   Argument x2;

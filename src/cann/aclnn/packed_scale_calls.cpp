@@ -23,9 +23,9 @@ int64_t length_of(const Argument& argument) {
   return length;
 }
 
-Matrix broadcast(const Argument& argument, int64_t length) {
+Matrix as_row(const Argument& argument, int64_t length) {
   if (!argument || argument.shape().back() == length) return argument.matrix(1);
-  return {argument.view().repeated(argument.rank(), length), 1};
+  return {broadcast(argument.view(), length), 1};
 }
 
 float float_at(const Matrix& row, int64_t column) {
@@ -43,9 +43,9 @@ Plan plan_packing(std::span<const Tensor> tensors, PackedScale::Rounding roundin
   require(scales == offsets || scales == 1 || offsets == 1, "offset has ", offsets,
           " elements, but must have 1 or as many as scale, ", scales);
   const int64_t length = std::max(scales, offsets);
-  require(out.shape().product() == length, "out has shape ", out.shape(), ", but must have ", length, " elements");
+  require(out.elements() == length, "out has shape ", out.shape(), ", but must have ", length, " elements");
 
-  return local_plan([scale_row = broadcast(scale, length), offset_row = broadcast(offset, length),
+  return local_plan([scale_row = as_row(scale, length), offset_row = as_row(offset, length),
                      words = out.matrix(out.rank()), length,
                      rounding](cpu::Context& /*context*/, std::byte* /*workspace*/) {
     for (int64_t i = 0; i < length; ++i) {

@@ -117,7 +117,8 @@ HcclResult HcclAlltoAll(const void* sendBuf, uint64_t sendCount, HcclDataType se
   return queue(__func__, comm, stream, {sendBuf, "sendBuf", true}, {recvBuf, "recvBuf", true}, [&](auto& /*group*/) {
     const DataType type = checked_type(sendType, "sendType");
     const DataType received = checked_type(recvType, "recvType");
-    require(received == type, "recvType is ", received, ", but must be sendType, ", type);
+    require(received == type, "recvType is ", static_cast<int>(recvType), ", but must be sendType, ",
+            static_cast<int>(sendType));
     require(recvCount == sendCount, "recvCount is ", recvCount, ", but must be sendCount, ", sendCount);
     return comm::CallDescription{
         .operation = Operation::all_to_all, .type = type, .columns = checked_count(sendCount, "sendCount")};

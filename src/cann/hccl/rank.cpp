@@ -13,7 +13,7 @@ constexpr std::string_view kNamePrefix = "qfuse_group_";
 }  // namespace
 
 void Rank::queue(Stream& stream, Work work) {
-  const int threads = threads_for(communicator_->neighbours());
+  const int threads = thread_share();
   // Held over the push, or two threads could put their turns on one stream in the wrong order.
   const std::lock_guard lock(queue_mutex_);
   const uint64_t turn = turns_given_;
@@ -57,14 +57,6 @@ std::shared_ptr<Rank> rank_named(std::string_view group) {
   uintptr_t handle = 0;
   if (std::from_chars(group.begin() + kNamePrefix.size(), group.end(), handle).ptr != group.end()) return nullptr;
   return Registry<Rank>::get().find(reinterpret_cast<void*>(handle));  // NOLINT(performance-no-int-to-ptr)
-}
-
-int threads_outside_groups() {
-  int threads = threads_for({});
-  for (const auto& [handle, rank] : Registry<Rank>::get().all()) {
-    threads = std::min(threads, threads_for(rank->communicator().neighbours()));
-  }
-  return threads;
 }
 
 }  // namespace qfuse::cann

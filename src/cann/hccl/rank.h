@@ -33,7 +33,4 @@ std::string group_name(HcclComm handle);
 // Null if the name is no live handle's.
 std::shared_ptr<Rank> rank_named(std::string_view group);
 
-// The threads for work that has no communicator. It still shares the cores with the ranks of the largest live group.
-int threads_outside_groups();
-
 }  // namespace qfuse::cann

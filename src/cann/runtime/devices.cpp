@@ -57,7 +57,7 @@ std::shared_ptr<DeviceContext> current_context() {
 }
 
 aclrtStream create_stream(const DeviceContext& context) {
-  return Streams::get().add(std::make_shared<OwnedStream>(context, cpu::kernels_for(settings().isa)));
+  return Streams::get().add(std::make_shared<OwnedStream>(context, cpu::kernels_in_force()));
 }
 
 std::shared_ptr<Stream> find_stream(aclrtStream handle) {

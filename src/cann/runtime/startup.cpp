@@ -26,7 +26,7 @@ aclError aclInit(const char* /*configPath*/) {
       throw RuntimeError(ACL_ERROR_REPEAT_INITIALIZE, "the runtime is initialised already");
     }
     const Settings chosen = read_settings();
-    cpu::kernels_for(chosen.isa);  // Refuses an instruction set that this CPU lacks.
+    cpu::adopt_kernels(cpu::kernels_for(chosen.isa));
     adopt_settings(chosen);
     lifetime.stage = Lifetime::Stage::initialised;
   });

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "comm/patience.h"
 #include "comm/transport.h"
 #include "core/error.h"
 
@@ -41,12 +42,14 @@ inline bool is_complete(MPI_Request& request) {
 
 // MPI's own waits spin and have no deadline. This one sleeps for a small share of the time that it has waited, since
 // MPI moves data only while it is called. False if the time ran out.
-inline bool wait_polling(FunctionRef<bool()> done, Seconds timeout) {
+inline bool wait_polling(FunctionRef<bool()> done, const Patience& patience) {
   using namespace std::chrono_literals;
   const Clock::time_point start = Clock::now();
+  Patience::Wait wait(patience);
   while (!done()) {
+    wait.pulse();
+    if (wait.is_over()) return false;
     const Clock::duration waited = Clock::now() - start;
-    if (waited >= timeout) return false;
     if (waited < 200us) {
       std::this_thread::yield();
     } else {

@@ -13,15 +13,16 @@ constinit std::atomic<Channel*> closed_channels{nullptr};
 
 }  // namespace
 
-Channel::Owner Channel::open(MPI_Comm parent, Seconds timeout) {
+Channel::Owner Channel::open(MPI_Comm parent, const Patience& patience) {
   free_finished();
   // Not owned until MPI has finished with it: a copy that never completes may still write to it.
   auto* const channel = new Channel(membership_in(parent));
   MPI_Request request = MPI_REQUEST_NULL;
   check(MPI_Comm_idup(parent, &channel->comm_, &request), "MPI_Comm_idup");
-  if (!wait_polling([&] { return is_complete(request); }, timeout)) {
+  if (!wait_polling([&] { return is_complete(request); }, patience)) {
     failure_seen = true;
-    fail(ErrorCode::timeout, "not all MPI ranks joined within HCCL_CONNECT_TIMEOUT, ", timeout.count(), " s");
+    fail(ErrorCode::timeout, "not all MPI ranks joined within HCCL_CONNECT_TIMEOUT, ", patience.timeout().count(),
+         " s");
   }
   MPI_Comm_set_errhandler(channel->comm_, MPI_ERRORS_RETURN);
   return Owner(channel);

@@ -20,7 +20,7 @@ class Channel {
   };
   using Owner = std::unique_ptr<Channel, Close>;
 
-  static Owner open(MPI_Comm parent, Seconds timeout);
+  static Owner open(MPI_Comm parent, const Patience& patience);
   // Whether any group of this process has failed.
   static bool any_failed();
 

@@ -36,16 +36,35 @@ void start_mpi() {
   }
 }
 
-std::unique_ptr<Transport> join_world(Membership member, Timeouts timeouts) {
+std::unique_ptr<Transport> join_world(Membership member, const GroupPatience& patience) {
   start_mpi();
   const Membership world = membership_in(MPI_COMM_WORLD);
   require(member.rank == world.rank && member.size == world.size, "this is rank ", member.rank, " of ", member.size,
           ", but with QFUSE_TRANSPORT=mpi it must be MPI_COMM_WORLD's, rank ", world.rank, " of ", world.size,
           "; start the ranks with mpirun");
-  return mpi_transport(MPI_COMM_WORLD, timeouts);
+  return mpi_transport(MPI_COMM_WORLD, patience);
+}
+
+std::unique_ptr<Transport> join(int handle, const GroupPatience& patience) {
+  int initialized = 0;
+  MPI_Initialized(&initialized);
+  if (initialized == 0 || mpi_is_finalized()) {
+    fail(ErrorCode::unavailable,
+         "MPI is not running. Call MPI_Init first, from the same MPI that qfuse was built with");
+  }
+  MPI_Comm comm = MPI_Comm_f2c(handle);
+  require(comm != MPI_COMM_NULL && comm != MPI_Comm{}, "handle is ", handle,
+          ", but must be MPI_Comm_c2f of a live communicator");
+  int is_inter = 0;
+  check(MPI_Comm_test_inter(comm, &is_inter), "MPI_Comm_test_inter");
+  require(is_inter == 0, "handle names an inter-communicator, but must name an ordinary one");
+  const int size = membership_in(comm).size;
+  require(size <= kMaxRanks, "the MPI communicator has ", size, " ranks, but may have at most ", kMaxRanks);
+  return mpi_transport(comm, patience);
 }
 
 }  // namespace
 }  // namespace qfuse::comm
 
-extern "C" [[gnu::visibility("default")]] const qfuse::comm::MpiEntry qfuse_mpi_entry{qfuse::comm::join_world};
+extern "C" [[gnu::visibility("default")]] const qfuse::comm::MpiEntry qfuse_mpi_entry{qfuse::comm::join_world,
+                                                                                      qfuse::comm::join};

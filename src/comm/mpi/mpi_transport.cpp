@@ -13,10 +13,10 @@ constexpr auto kPollInterval = std::chrono::microseconds(100);
 
 class MpiTransport final : public Transport {
  public:
-  MpiTransport(MPI_Comm parent, Timeouts timeouts)
+  MpiTransport(MPI_Comm parent, const GroupPatience& patience)
       : Transport(membership_in(parent), kSlotBytes),
-        timeout_(timeouts.exec),
-        channel_(Channel::open(parent, timeouts.connect)) {
+        patience_(patience.calls),
+        channel_(Channel::open(parent, patience.joining)) {
     for (Slot& slot : slots_) {
       slot.sends.fill(MPI_REQUEST_NULL);
       slot.receives.fill(MPI_REQUEST_NULL);
@@ -124,10 +124,10 @@ class MpiTransport final : public Transport {
       if (channel_->failed_before(round)) throw Error(*channel_->failure());
       return false;
     };
-    if (!wait_polling(all_complete, timeout_)) throw peer_stalled(peer, timeout_);
+    if (!wait_polling(all_complete, patience_)) throw peer_stalled(peer, patience_.timeout());
   }
 
-  Seconds timeout_;
+  Patience patience_;
   std::unique_ptr<Buffer> memory_ = std::make_unique<Buffer>(2 * kSlotBytes * kSlots);
   Channel::Owner channel_;
   std::array<Slot, kSlots> slots_{};
@@ -140,8 +140,8 @@ class MpiTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> mpi_transport(MPI_Comm parent, Timeouts timeouts) {
-  return std::make_unique<MpiTransport>(parent, timeouts);
+std::unique_ptr<Transport> mpi_transport(MPI_Comm parent, const GroupPatience& patience) {
+  return std::make_unique<MpiTransport>(parent, patience);
 }
 
 }  // namespace qfuse::comm

@@ -7,6 +7,6 @@
 namespace qfuse::comm {
 
 // A collective call on `parent`.
-std::unique_ptr<Transport> mpi_transport(MPI_Comm parent, Timeouts timeouts);
+std::unique_ptr<Transport> mpi_transport(MPI_Comm parent, const GroupPatience& patience);
 
 }  // namespace qfuse::comm

@@ -39,15 +39,16 @@ std::span<std::byte> bytes_in(Message& message) {
 // What both parts know of one attempt to form a group.
 struct Meeting {
   Hello own;
-  Seconds timeout;
-  Clock::time_point deadline = deadline_after(timeout);
+  const Patience& patience;
+  Patience::Wait wait{patience};
   uint64_t here = uint64_t{1} << own.member.rank;
   uint64_t seen = here;
 
   [[nodiscard]] uint64_t everyone() const { return ~uint64_t{0} >> (kMaxRanks - own.member.size); }
 
-  void check_deadline() const {
-    if (Clock::now() < deadline) return;
+  void check_deadline() {
+    wait.pulse();
+    if (!wait.is_over()) return;
     // A rank that came and gave up waiting is not the cause, unless there is no other.
     const uint64_t absent = everyone() & ~(seen == everyone() ? here : seen);
     std::vector<std::string> missing;
@@ -55,14 +56,14 @@ struct Meeting {
       if ((absent >> rank & 1) != 0) missing.push_back(cat("rank ", rank));
     }
     fail(ErrorCode::timeout, missing.empty() ? "the other ranks" : listed(missing, " and "),
-         " did not join within HCCL_CONNECT_TIMEOUT, ", timeout.count(), " s");
+         " did not join within HCCL_CONNECT_TIMEOUT, ", patience.timeout().count(), " s");
   }
 
   // Returns when a socket is ready, a signal arrives or the deadline nears.
-  void wait_for(std::span<pollfd> sockets) const {
+  void wait_for(std::span<pollfd> sockets) {
     using Milliseconds = std::chrono::milliseconds;
     check_deadline();
-    const Milliseconds left = std::chrono::ceil<Milliseconds>(deadline - Clock::now());
+    const Milliseconds left = std::chrono::ceil<Milliseconds>(wait.wake_time() - Clock::now());
     const auto span = static_cast<int>(std::clamp<int64_t>(left.count(), 0, 1000));
     if (poll(sockets.data(), sockets.size(), span) < 0 && errno != EINTR) fail_with_errno("wait for the other ranks");
   }
@@ -180,9 +181,9 @@ std::shared_ptr<Segment> visit(Meeting& meeting, const Socket& host) {
 
 }  // namespace
 
-std::shared_ptr<Segment> meet(std::string_view root, Membership member, uint64_t beacon, Seconds timeout) {
+std::shared_ptr<Segment> meet(std::string_view root, Membership member, uint64_t beacon, const Patience& patience) {
   const std::string place = meeting_place(root);
-  Meeting meeting{{kVersion, beacon, member}, timeout};
+  Meeting meeting{{kVersion, beacon, member}, patience};
   while (true) {
     meeting.here = uint64_t{1} << member.rank;
     Socket socket(SocketKind::connected);

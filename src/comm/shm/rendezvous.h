@@ -4,11 +4,12 @@
 
 #include <memory>
 
+#include "comm/patience.h"
 #include "comm/shm/segment.h"
 
 namespace qfuse::comm {
 
 // The segment holds every rank's beacon.
-std::shared_ptr<Segment> meet(std::string_view root, Membership member, uint64_t beacon, Seconds timeout);
+std::shared_ptr<Segment> meet(std::string_view root, Membership member, uint64_t beacon, const Patience& patience);
 
 }  // namespace qfuse::comm

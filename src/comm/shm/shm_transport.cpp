@@ -9,10 +9,10 @@ constexpr auto kProbeInterval = std::chrono::milliseconds(200);
 
 class ShmTransport final : public Transport {
  public:
-  ShmTransport(std::shared_ptr<Segment> segment, int rank, Seconds timeout, std::optional<Beacon> beacon)
+  ShmTransport(std::shared_ptr<Segment> segment, int rank, Patience patience, std::optional<Beacon> beacon)
       : Transport({rank, segment->ranks()}, segment->slot_bytes()),
         segment_(std::move(segment)),
-        timeout_(timeout),
+        patience_(std::move(patience)),
         beacon_(std::move(beacon)) {}
 
   ~ShmTransport() override {
@@ -80,18 +80,19 @@ class ShmTransport final : public Transport {
   // A wait that can end well does, even if a faster rank has already failed in its next call.
   void wait_until_all_reach(Counter counter, int64_t count) {
     if (all_reached(counter, count)) return;
-    const Clock::time_point deadline = deadline_after(timeout_);
+    Patience::Wait wait(patience_);
     while (true) {
       const uint64_t left = group_.left;
       try {
         check_on([&](int peer) { return !reached(peer, counter, count); });
-        if (Clock::now() >= deadline) throw peer_stalled(furthest_behind(), timeout_);
+        if (wait.is_over()) throw peer_stalled(furthest_behind(), patience_.timeout());
       } catch (const Error&) {
         if (!all_reached(counter, count)) throw;
       }
       group_.changed.wait([&] { return all_reached(counter, count) || group_.failed != 0 || group_.left != left; },
-                          beacon_ ? std::min(deadline, next_probe_) : deadline);
+                          std::min(wait.wake_time(), beacon_ ? next_probe_ : kNever));
       if (all_reached(counter, count)) return;
+      wait.pulse();
     }
   }
 
@@ -117,7 +118,7 @@ class ShmTransport final : public Transport {
 
   std::shared_ptr<Segment> segment_;
   GroupState& group_ = segment_->state();
-  Seconds timeout_;
+  Patience patience_;
   std::optional<Beacon> beacon_;
   Clock::time_point next_probe_ = Clock::now() + kProbeInterval;
   int64_t posted_ = 0;
@@ -128,9 +129,9 @@ class ShmTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> shm_transport(std::shared_ptr<Segment> segment, int rank, Seconds timeout,
+std::unique_ptr<Transport> shm_transport(std::shared_ptr<Segment> segment, int rank, const Patience& patience,
                                          std::optional<Beacon> beacon) {
-  return std::make_unique<ShmTransport>(std::move(segment), rank, timeout, std::move(beacon));
+  return std::make_unique<ShmTransport>(std::move(segment), rank, patience, std::move(beacon));
 }
 
 }  // namespace qfuse::comm

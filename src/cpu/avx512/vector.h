@@ -16,8 +16,10 @@ template <typename Vector>
 }
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
-// The sums of products of neighbouring int16 elements.
-inline U32 multiply_pairs(U32 a, U32 b) { return as<U32>(_mm512_madd_epi16(raw(a), raw(b))); }
+inline U32 repeat_128(const void* bytes) {
+  return as<U32>(_mm512_broadcast_i32x4(_mm_loadu_si128(static_cast<const __m128i*>(bytes))));
+}
+inline U32 shuffle_bytes(U32 table, U32 indices) { return as<U32>(_mm512_shuffle_epi8(raw(table), raw(indices))); }
 
 inline U32 widen(Halves value) { return as<U32>(_mm512_cvtepu16_epi32(as<__m256i>(value))); }
 inline U32 widen(Bytes value) { return as<U32>(_mm512_cvtepu8_epi32(as<__m128i>(value))); }

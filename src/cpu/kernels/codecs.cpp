@@ -1,6 +1,6 @@
 // The arithmetic of the exchanges. Each step is one correctly rounded operation, so every instruction set agrees.
 #include "cpu/kernels.h"
-#include "cpu/kernels/lanes.h"
+#include "cpu/kernels/small_floats.h"
 #include "formats/e4m3.h"
 #include "formats/e5m2.h"
 
@@ -89,30 +89,16 @@ struct Fp8Piece {
     const float quotient = largest.value() / Format::kLargest;
     const float scale = quotient == 0 ? 1 : quotient <= __FLT_MAX__ ? quotient : __builtin_nanf("");
     std::memcpy(piece, &scale, kScaleBytes);
-    for_each_vector(count,
-                    [&](auto at) { store_bits(codes_of(values[at.first / kLanes] / scale), piece + kScaleBytes, at); });
+    for_each_vector(count, [&](auto at) {
+      store_bits(narrow_to_bytes(codes_of<Format>(values[at.first / kLanes] / scale)), piece + kScaleBytes, at);
+    });
   }
 
   template <typename Lanes>
   static F32 read(const std::byte* piece, Lanes at) {
     float scale = 0;
     std::memcpy(&scale, piece, kScaleBytes);
-    const U32 codes = widen(load_bits<Bytes>(piece + kScaleBytes, at));
-    const U32 size = codes & ~Format::kSign;
-    const F32 normal = as<F32>((size << Format::kDroppedBits) + Format::kRebias);
-    const F32 magnitude =
-        as<I32>(size) < (1 << Format::kMantissaBits) ? to_float(as<I32>(size)) * Format::kSmallest : normal;
-    return as<F32>(as<U32>(magnitude) | (codes << 24 & formats::kFloat32Sign)) * scale;
-  }
-
-  // SmallFloat::nearest_code, on every lane.
-  static Bytes codes_of(F32 value) {
-    const auto magnitude = as<F32>(magnitudes(value));
-    const U32 subnormal = as<U32>(magnitude + Format::kSubnormalRounder) - as<uint32_t>(Format::kSubnormalRounder);
-    const U32 normal = shift_right_rounded<Format::kDroppedBits>(as<U32>(magnitude) - Format::kRebias);
-    const U32 code = magnitude < Format::kSmallestNormal ? subnormal : normal;
-    const U32 largest = splat(Format::kLargestCode);
-    return narrow_to_bytes((code < largest ? code : largest) | (as<U32>(value) >> 24 & Format::kSign));
+    return values_of<Format>(widen(load_bits<Bytes>(piece + kScaleBytes, at))) * scale;
   }
 
   [[gnu::flatten]] static void combine(const std::byte* const* runs, int ranks, WireScales /*scales*/, int64_t count,

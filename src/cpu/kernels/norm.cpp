@@ -1,4 +1,4 @@
-// The passes of add + LayerNorm + quantize over a run of one row.
+// The passes of add + norm + quantize over a run of one row.
 #include "cpu/kernels.h"
 #include "cpu/kernels/lanes.h"
 
@@ -57,7 +57,7 @@ template <DataType kType>
   const PowerSums from_zero(count, [=](auto at) {
     F32 value = load<kType>(x2, at);
     if (bias != nullptr) value += load<kType>(bias, at);
-    value += load<kType>(x1, at);
+    if (x1 != nullptr) value += load<kType>(x1, at);
     store_bits(value, x, at);
     if (sum != nullptr) store<kType>(value, sum, at);
     return value;
@@ -71,7 +71,7 @@ template <DataType kType>
 template <DataType kType, typename Lanes>
 F32 normalized(const float* x, const Normalization& by, Lanes at) {
   const F32 standard = multiply_add(load_bits<F32>(x, at) - by.mean, splat(by.factor), splat(by.shift));
-  return multiply_add(standard, load<kType>(by.gamma, at), load<kType>(by.beta, at));
+  return multiply_add(standard, load<kType>(by.gamma, at), by.beta == nullptr ? F32{} : load<kType>(by.beta, at));
 }
 
 template <DataType kType, typename Lanes>

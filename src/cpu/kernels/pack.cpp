@@ -20,47 +20,47 @@ void interleave(const std::byte* first_row, int64_t stride, U32 (&result)[4]) {
   result[3] = right.high;
 }
 
-[[gnu::flatten]] void pack_plain(const std::byte* codes, int64_t stride, int64_t depth, uint32_t* panel,
+[[gnu::flatten]] void pack_plain(const std::byte* codes, int64_t stride, int64_t bytes, uint32_t flip, uint32_t* panel,
                                  Prefetcher& shared_ahead) {
   Prefetcher ahead = shared_ahead;
-  for (int64_t quad = 0; quad < depth / 4; ++quad) {
-    U32 quads[4];
-    interleave<uint8_t, uint16_t>(codes + 4 * quad * stride, stride, quads);
-    // Lane `part` of quads[i] now holds the columns from 16 * part + 4 * i.
+  for (int64_t word = 0; word < bytes / kWordBytes; ++word) {
+    U32 words[4];
+    interleave<uint8_t, uint16_t>(codes + 4 * word * stride, stride, words);
+    // Lane `part` of words[i] now holds the columns from 16 * part + 4 * i.
     unrolled<4 / kParts>([&](int group) {
       U32 square[kParts];
-      unrolled<kParts>([&](int i) { square[i] = quads[group * kParts + i]; });
+      unrolled<kParts>([&](int i) { square[i] = words[group * kParts + i]; });
       transpose_128(square);
       unrolled<kParts>(
-          [&](int part) { store_bits(square[part], panel + quad * kVectorBytes + 16 * part + group * kLanes); });
+          [&](int part) { store_bits(square[part] ^ flip, panel + word * kVectorBytes + 16 * part + group * kLanes); });
     });
-    unrolled<(kParts + 1) / 2>([&](int) { ahead.fetch_line(); });
+    unrolled<(kParts + 1) / 2>([&](int) { ahead.fetch(); });
   }
   shared_ahead = ahead;
 }
 
-// Transposes kLanes columns by kLanes quads.
-void transpose_square(const std::byte* codes, int64_t stride, uint32_t* panel, Prefetcher& ahead) {
-  U32 quads[kParts][4];
+// Transposes kLanes columns by kLanes words.
+void transpose_square(const std::byte* codes, int64_t stride, uint32_t flip, uint32_t* panel, Prefetcher& ahead) {
+  U32 words[kParts][4];
   unrolled<kParts>([&](int part) {
-    interleave<uint32_t, uint64_t>(codes + 4 * stride * part, stride, quads[part]);
-    if (part % 2 == 0) unrolled<(kParts + 1) / 2>([&](int) { ahead.fetch_line(); });
+    interleave<uint32_t, uint64_t>(codes + 4 * stride * part, stride, words[part]);
+    if (part % 2 == 0) unrolled<(kParts + 1) / 2>([&](int) { ahead.fetch(); });
   });
   unrolled<4>([&](int i) {
     U32 square[kParts];
-    unrolled<kParts>([&](int part) { square[part] = quads[part][i]; });
+    unrolled<kParts>([&](int part) { square[part] = words[part][i]; });
     transpose_128(square);
-    unrolled<kParts>([&](int part) { store_bits(square[part], panel + (4 * part + i) * kVectorBytes); });
-    if (kParts == 4) ahead.fetch_line();
+    unrolled<kParts>([&](int part) { store_bits(square[part] ^ flip, panel + (4 * part + i) * kVectorBytes); });
+    if (kParts == 4) ahead.fetch();
   });
 }
 
-[[gnu::flatten]] void pack_transposed(const std::byte* codes, int64_t stride, int64_t depth, uint32_t* panel,
-                                      Prefetcher& shared_ahead) {
+[[gnu::flatten]] void pack_transposed(const std::byte* codes, int64_t stride, int64_t bytes, uint32_t flip,
+                                      uint32_t* panel, Prefetcher& shared_ahead) {
   Prefetcher ahead = shared_ahead;
   for (int64_t column = 0; column < kVectorBytes; column += kLanes) {
-    for (int64_t first = 0; first < depth; first += kVectorBytes) {
-      transpose_square(codes + column * stride + first, stride, panel + first / 4 * kVectorBytes + column, ahead);
+    for (int64_t first = 0; first < bytes; first += kVectorBytes) {
+      transpose_square(codes + column * stride + first, stride, flip, panel + first / 4 * kVectorBytes + column, ahead);
     }
   }
   shared_ahead = ahead;

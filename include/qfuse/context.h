@@ -1,0 +1,43 @@
+// The threads, scratch memory and device on which the operators run.
+//
+// Every function that takes a context returns when its work is done. It checks all its arguments first, so a call
+// that throws for a bad one has written nothing. Results do not depend on the thread count, nor on the caller's
+// rounding or flush-to-zero modes.
+#pragma once
+
+#include <memory>
+
+#include "qfuse/view.h"
+
+namespace qfuse {
+namespace detail {
+struct Access;
+class ContextState;
+}  // namespace detail
+
+struct ContextOptions {
+  // From 1 to 1024, the caller's included. 0 means QFUSE_THREADS, or else the cores that affinity and the cgroup
+  // quota allow, divided among the ranks that this process's communicators have on the host.
+  int threads = 0;
+  // All views given with this context must be on it.
+  Device device{};
+};
+
+// A context serves one thread at a time, and contexts share nothing. Keep one for many calls: its threads start at
+// first use and sleep while idle. It keeps working in a forked child.
+class [[gnu::visibility("default")]] Context {
+ public:
+  explicit Context(const ContextOptions& options = {});
+  Context(Context && other) noexcept;
+  Context& operator=(Context&& other) noexcept;
+  ~Context();
+
+  // The most threads that a call would use now.
+  [[nodiscard]] int threads() const;
+
+ private:
+  friend struct detail::Access;
+  std::unique_ptr<detail::ContextState> state_;
+};
+
+}  // namespace qfuse

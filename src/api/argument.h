@@ -1,0 +1,31 @@
+// A view given to the native API, while it is checked.
+#pragma once
+
+#include <optional>
+
+#include "core/named_view.h"
+
+namespace qfuse::api {
+
+constexpr Types kLayerFloats{DataType::float32, DataType::float16, DataType::bfloat16};
+
+enum class Use : uint8_t { input, output };
+
+class Argument : public NamedView {
+ public:
+  // A reason is added to the message about the type as it is.
+  Argument(const View& view, std::string_view name, Types allowed, std::string_view reason = "", Use use = Use::input);
+  Argument(const std::optional<View>& view, std::string_view name, Types allowed, std::string_view reason = "",
+           Use use = Use::input);
+
+  // For an output. Only overlaps that are certain are found: those of tensors without gaps, and a shared start.
+  void expect_apart_from(const Argument& other) const;
+  void expect_same_as_or_apart_from(const Argument& other) const;
+
+ private:
+  void check(const View& view, Types allowed, std::string_view reason, Use use);
+
+  int64_t bytes_ = 0;  // from the first element to the end of the last
+};
+
+}  // namespace qfuse::api

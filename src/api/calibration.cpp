@@ -1,0 +1,65 @@
+#include "ops/calibration.h"
+
+#include <cmath>
+
+#include "api/argument.h"
+#include "api/call.h"
+#include "core/error.h"
+
+namespace qfuse {
+namespace {
+
+using api::Argument;
+
+ops::CalibrationProblem check(std::span<const View> partials, const ExchangeScales& scales, api::Use use) {
+  require(!partials.empty() && partials.size() <= kMaxRanks, "partials has ", partials.size(),
+          " views, but must have from 1 to ", kMaxRanks);
+  const Argument first(partials[0], "partials[0]", api::kLayerFloats);
+  first.expect_rank(1, kMaxRank);
+  first.expect_not_empty();
+  constexpr std::string_view kAsFirst = ", as partials[0] has";
+  const Argument partial_steps(scales.partial, "scales.partial", {first.type()}, kAsFirst, use);
+  const Argument sum_steps(scales.sum, "scales.sum", {first.type()}, kAsFirst, use);
+  ops::CalibrationProblem problem{product_of(without_last(first.shape())), first.shape().back(), {}, {}, {}};
+  for (const Argument* steps : {&partial_steps, &sum_steps})
+    steps->expect_shape({{problem.columns}}, ", one for each column");
+  problem.partial_scales = partial_steps.matrix(1);
+  problem.sum_scales = sum_steps.matrix(1);
+  for (size_t index = 0; index < partials.size(); ++index) {
+    const std::string name = cat("partials[", index, "]");
+    const Argument partial(partials[index], name, {first.type()}, kAsFirst);
+    partial.expect_shape({first.shape()}, kAsFirst);
+    problem.partials.push_back(partial.matrix(1));
+    if (use == api::Use::input) continue;
+    partial_steps.expect_apart_from(partial);
+    sum_steps.expect_apart_from(partial);
+  }
+  if (use == api::Use::output) sum_steps.expect_apart_from(partial_steps);
+  return problem;
+}
+
+}  // namespace
+
+Clipping calibrate(Context& context, std::span<const View> partials, const ExchangeScales& scales,
+                   const CalibrationOptions& options) {
+  Clipping clipping;
+  api::run_call(context, options.comm, [&](cpu::Context& cpu, comm::Communicator* group) {
+    require(options.headroom > 0 && std::isfinite(options.headroom), "headroom is ", options.headroom,
+            ", but must be a finite number above 0");
+    const ops::CalibrationProblem problem = check(partials, scales, api::Use::output);
+    ops::choose_scales(cpu, group, problem, options.headroom);
+    clipping = ops::count_clipping(cpu, group, problem);
+  });
+  return clipping;
+}
+
+Clipping count_clipping(Context& context, std::span<const View> partials, const ExchangeScales& scales,
+                        Communicator* comm) {
+  Clipping clipping;
+  api::run_call(context, comm, [&](cpu::Context& cpu, comm::Communicator* group) {
+    clipping = ops::count_clipping(cpu, group, check(partials, scales, api::Use::input));
+  });
+  return clipping;
+}
+
+}  // namespace qfuse

@@ -1,0 +1,51 @@
+#include "api/call.h"
+
+#include <cfenv>
+
+#include "api/state.h"
+#include "core/error.h"
+
+namespace qfuse::api {
+namespace {
+
+template <typename Action>
+class AtEnd {
+ public:
+  explicit AtEnd(Action action) : action_(action) {}
+  AtEnd(const AtEnd&) = delete;
+  AtEnd& operator=(const AtEnd&) = delete;
+  ~AtEnd() { action_(); }
+
+ private:
+  Action action_;
+};
+
+}  // namespace
+
+void run_call(Context& context, FunctionRef<void(cpu::Context&)> body) {
+  detail::ContextState& state = detail::Access::state(context);
+  cpu::Context& cpu = state.claim();
+  femode_t callers_modes;
+  fegetmode(&callers_modes);
+  fesetmode(FE_DFL_MODE);
+  const AtEnd restore([&] {
+    fesetmode(&callers_modes);
+    state.release();
+  });
+  body(cpu);
+}
+
+void run_call(Context& context, Communicator* comm, FunctionRef<void(cpu::Context&, comm::Communicator*)> body) {
+  if (comm == nullptr) return run_call(context, [&](cpu::Context& cpu) { body(cpu, nullptr); });
+  detail::CommunicatorState& state = detail::Access::state(*comm);
+  require(!state.busy.exchange(true), "comm is in use by another call, but serves one at a time");
+  const AtEnd release([&] { state.busy = false; });
+  try {
+    run_call(context, [&](cpu::Context& cpu) { body(cpu, state.group.get()); });
+  } catch (const std::exception& error) {
+    state.group->abandon(error.what());
+    throw;
+  }
+}
+
+}  // namespace qfuse::api

@@ -1,0 +1,136 @@
+#include "qfuse/linear.h"
+
+#include "api/call.h"
+#include "api/exchange_rules.h"
+#include "api/weights.h"
+#include "core/error.h"
+#include "ops/matmul_all_reduce.h"
+
+namespace qfuse {
+namespace {
+
+using api::Argument;
+using api::CheckedWeight;
+using enum DataType;
+
+void expect_partners(Scheme x, Scheme weight) {
+  require((x.type == int8) == (weight.type == int8), "x.codes has type ", x.type, ", but beside a weight of type ",
+          weight.type, " must have ", weight.type == int8 ? "int8" : "a float8 or FP4 type");
+  const auto expect = [&](Granularity first, Granularity second) {
+    if (x.granularity == first || x.granularity == second) return;
+    refuse("x has granularity ", x.granularity, ", but beside a weight with ", weight.granularity, " must have ",
+           listed_once(std::array{first, second}));
+  };
+  if (weight.granularity == Granularity::mx) return expect(Granularity::mx, Granularity::mx);
+  if (weight.granularity == Granularity::block_128x128)
+    return expect(Granularity::block_1x128, Granularity::block_128x128);
+  expect(Granularity::tensor, Granularity::row);
+}
+
+// Checks a call, one part after the other.
+class Rules {
+ public:
+  Rules(const CheckedWeight& weight, const View& output)
+      : weight_(weight), output_(output, "output", api::kLayerFloats, "", api::Use::output) {
+    weight.describe(problem_.product);
+    if (!weight.given) return;
+    output_.expect_apart_from(weight.given->codes);
+    output_.expect_apart_from(weight.given->scales);
+  }
+
+  void take(const Quantized& x) {
+    const api::QuantizedArgument given(x, {"x", "x.codes", "x.scales"});
+    expect_partners({given.codes.type(), x.granularity}, weight_.scheme);
+    take_elements(given.codes);
+    output_.expect_apart_from(given.scales);
+    const GroupScales scales = api::group_scales(x.scales, x.codes.shape, x.granularity);
+    if (scales.depth == 0) {
+      problem_.product.row_scales = scales.values;
+    } else {
+      problem_.product.activation_groups = scales;
+    }
+  }
+
+  void take(const View& x) {
+    require(weight_.scheme.type != int8, "x is not quantized, but beside an int8 weight must be quantized to int8");
+    take_elements(Argument(x, "x", {bfloat16}, ", or be quantized"));
+  }
+
+  const MatmulProblem& finish(const LinearOptions& options) {
+    ProductProblem& product = problem_.product;
+    const ExchangeKind fp8 = product.activations.type() == e5m2 ? ExchangeKind::e5m2 : ExchangeKind::e4m3;
+    problem_.exchange = api::check_exchange(output_, options.exchange, options.exchange_scales, fp8);
+    problem_.exchange.bias = per_column(options.bias, "bias", api::kLayerFloats);
+    problem_.exchange.residual = like_output(options.residual, "residual");
+    problem_.exchange.addend = like_output(options.partial_addend, "partial_addend");
+    product.bias = per_column(options.accumulator_bias, "accumulator_bias", {product.integer() ? int32 : float32});
+    return problem_;
+  }
+
+ private:
+  void take_elements(const Argument& x) {
+    ProductProblem& product = problem_.product;
+    x.expect_rank(1, kMaxRank);
+    require(x.shape().back() == product.k, x.name(), " has shape ", x.shape(), ", but beside a weight of shape ",
+            weight_.shape, " its last size must be ", product.k);
+    output_.expect_shape({with_last(x.shape(), product.n)}, ", x's with the weight's n last");
+    output_.expect_apart_from(x);
+    product.m = x.elements() / product.k;
+    product.activations = x.matrix(1);
+  }
+
+  [[nodiscard]] Matrix per_column(const std::optional<View>& view, std::string_view name, Types types) const {
+    if (!view) return {};
+    const Argument term(*view, name, types);
+    term.expect_shape({{problem_.product.n}}, ", one for each column of output");
+    output_.expect_apart_from(term);
+    return term.matrix(1);
+  }
+
+  [[nodiscard]] Matrix like_output(const std::optional<View>& view, std::string_view name) const {
+    if (!view) return {};
+    const Argument term(*view, name, {output_.type()}, ", as output has");
+    term.expect_shape({output_.shape()}, ", as output has");
+    output_.expect_same_as_or_apart_from(term);
+    return term.matrix(1);
+  }
+
+  const CheckedWeight& weight_;
+  Argument output_;
+  MatmulProblem problem_;
+};
+
+CheckedWeight checked(const Quantized& weight, const cpu::Context& /*cpu*/) { return CheckedWeight(weight); }
+CheckedWeight checked(const Packed& weight, const cpu::Context& cpu) { return {weight, cpu.kernels()}; }
+
+void run_linear(Context& context, const auto& x, const auto& weight, const View& output, const LinearOptions& options) {
+  api::run_call(context, options.comm, [&](cpu::Context& cpu, comm::Communicator* group) {
+    const CheckedWeight checked_weight = checked(weight, cpu);
+    Rules rules(checked_weight, output);
+    rules.take(x);
+    ops::matmul_all_reduce(cpu, group, rules.finish(options));
+  });
+}
+
+}  // namespace
+
+void linear(Context& context, const Quantized& x, const Quantized& weight, const View& output,
+            const LinearOptions& options) {
+  run_linear(context, x, weight, output, options);
+}
+
+void linear(Context& context, const Quantized& x, const Packed& weight, const View& output,
+            const LinearOptions& options) {
+  run_linear(context, x, weight, output, options);
+}
+
+void linear(Context& context, const View& x, const Quantized& weight, const View& output,
+            const LinearOptions& options) {
+  run_linear(context, x, weight, output, options);
+}
+
+void linear(Context& context, const View& x, const Packed& weight, const View& output, const LinearOptions& options) {
+  run_linear(context, x, weight, output, options);
+}
+
+}  // namespace qfuse

@@ -1,0 +1,39 @@
+// A quantized tensor given to the native API, while it is checked.
+#pragma once
+
+#include "api/argument.h"
+#include "problem/quantized.h"
+#include "qfuse/quantized.h"
+
+namespace qfuse {
+
+void append(std::string& text, Granularity granularity);
+
+namespace api {
+
+struct QuantizedNames {
+  std::string_view whole;
+  std::string_view codes;
+  std::string_view scales;
+};
+
+struct QuantizedArgument {
+  QuantizedArgument(const Quantized& quantized, const QuantizedNames& names, Use use = Use::input);
+
+  [[nodiscard]] QuantizedMatrix matrix() const;
+  // For an output.
+  void expect_apart_from(const Argument& other) const;
+
+  Granularity granularity;
+  Argument codes;
+  Argument scales;
+};
+
+// Refuses a scheme or a shape that cannot be quantized, and else gives the shape of the scales, without MX's padding.
+Dims scales_shape(std::string_view name, const Dims& shape, Scheme scheme);
+
+// The scales of codes that have this shape.
+GroupScales group_scales(const View& scales, const Dims& shape, Granularity granularity);
+
+}  // namespace api
+}  // namespace qfuse

@@ -1,0 +1,25 @@
+// A linear layer's weight, given or packed, as its part of a product.
+#pragma once
+
+#include "api/quantized_argument.h"
+#include "cpu/kernels.h"
+#include "problem/matmul.h"
+#include "qfuse/linear.h"
+
+namespace qfuse::api {
+
+struct CheckedWeight {
+  explicit CheckedWeight(const Quantized& weight);
+  CheckedWeight(const Packed& weight, const cpu::Kernels& kernels);
+
+  // Fills in all that depends on the weight alone.
+  void describe(ProductProblem& product) const;
+
+  Dims shape;
+  Scheme scheme{};
+  Weights codes;
+  View scales;
+  std::optional<QuantizedArgument> given;
+};
+
+}  // namespace qfuse::api

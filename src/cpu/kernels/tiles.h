@@ -1,0 +1,118 @@
+// Covers a PanelProduct with tiles, for any Dot.
+#pragma once
+
+#include "cpu/kernels/activations.h"
+#include "cpu/kernels/tile_sums.h"
+
+namespace qfuse::cpu::QFUSE_TARGET {
+
+template <typename Dot>
+class Tiles {
+ public:
+  static ProductKernels kernels() {
+    ProductKernels result{Dot::kCodes * kBlockWords<Dot>, 0, pack_codes<Dot>, nullptr, multiply};
+    if constexpr (kIs<Dot, Int8Dot>) result.weight_flip = Dot::kWeightOffset * 0x01010101U;
+    if constexpr (kIs<Dot, FloatDot>) result.pack_values = pack_values<Dot>;
+    return result;
+  }
+
+ private:
+  using Operands = U32[Dot::kSteps];
+
+  static constexpr int kPanelVectors = 4;
+  static constexpr bool kExpands = Dot::kSteps > 1;
+  // Up to this many rows, one tile covers the panel and has registers left to expand each weight as it passes.
+  static constexpr int kFewRows = kRegisters == 32 ? (kExpands ? 4 : kRegisterRows) : 2;
+
+  static U32 activation(const uint32_t* at_word, int row, int step) {
+    return splat(at_word[row * kBlockSteps + step * kBlockWords<Dot>]);
+  }
+
+  template <int kRows>
+  [[gnu::flatten, gnu::noinline]] static void multiply_few(const PanelProduct& job, Prefetcher& shared_ahead) {
+    const Dot dot(job.table);
+    const uint32_t* const panel = job.panel;
+    const uint32_t* const activations = job.activations;
+    Prefetcher ahead = shared_ahead;
+    TileSums<Dot, kRows, kPanelVectors> tile(job, 0, 0);
+    tile.run([&](int64_t word) {
+      unrolled<kPanelVectors>([&](int vector) {
+        if (vector * kVectorBytes % kCacheLine == 0) ahead.fetch();
+        Operands weights;
+        dot.expand(load_bits<U32>(panel + word * kVectorBytes + vector * kLanes), weights);
+        unrolled<Dot::kSteps>([&](int step) {
+          unrolled<kRows>(
+              [&](int row) { tile.add(row, vector, weights[step], activation(activations + word, row, step)); });
+        });
+      });
+    });
+    shared_ahead = ahead;
+  }
+
+  // Into the job's spare memory, as [word][step][column].
+  [[gnu::flatten, gnu::noinline]] static void expand_panel(const PanelProduct& job, Prefetcher& shared_ahead) {
+    const Dot dot(job.table);
+    const uint32_t* panel = job.panel;
+    uint32_t* expanded = job.spare;
+    Prefetcher ahead = shared_ahead;
+    for (int64_t word = job.words; word > 0; --word, panel += kVectorBytes, expanded += Dot::kSteps * kVectorBytes) {
+      unrolled<kPanelVectors>([&](int vector) {
+        if (vector % 2 == 0) ahead.fetch();
+        Operands weights;
+        dot.expand(load_bits<U32>(panel + vector * kLanes), weights);
+        unrolled<Dot::kSteps>(
+            [&](int step) { store_bits(weights[step], expanded + step * kVectorBytes + vector * kLanes); });
+      });
+    }
+    shared_ahead = ahead;
+  }
+
+  template <int kRows>
+  [[gnu::flatten, gnu::noinline]] static void multiply_expanded(const PanelProduct& job, int64_t first_row,
+                                                                Prefetcher& shared_ahead) {
+    constexpr int kVectors = kRegisters == 32 || kRows <= 2 ? kPanelVectors : 2;
+    const uint32_t* const activations = job.activations + first_row * kBlockSteps;
+    Prefetcher ahead = shared_ahead;
+    for (int64_t column = 0; column < kVectorBytes; column += kVectors * kLanes) {
+      const uint32_t* const expanded = (kExpands ? job.spare : job.panel) + column;
+      TileSums<Dot, kRows, kVectors> tile(job, first_row, column);
+      tile.fetch_next_totals();
+      tile.run([&](int64_t word) {
+        unrolled<(kVectors * kVectorBytes + 127) / 128>([&](int) { ahead.fetch(); });
+        unrolled<Dot::kSteps>([&](int step) {
+          const int64_t index = word * Dot::kSteps + step;
+          if (step % 2 == 0) __builtin_prefetch(activations + kRows * kBlockSteps + index * kRegisterRows);
+          U32 weights[kVectors];
+          unrolled<kVectors>(
+              [&](int vector) { weights[vector] = load_bits<U32>(expanded + index * kVectorBytes + vector * kLanes); });
+          unrolled<kRows>([&](int row) {
+            const U32 repeated = activation(activations + word, row, step);
+            unrolled<kVectors>([&](int vector) { tile.add(row, vector, weights[vector], repeated); });
+          });
+        });
+      });
+    }
+    shared_ahead = ahead;
+  }
+
+  static void multiply(const PanelProduct& job, Prefetcher& ahead) {
+    if (job.rows <= kFewRows) {
+      unrolled<kFewRows>([&](auto index) {
+        if (job.rows == index + 1) multiply_few<index + 1>(job, ahead);
+      });
+      return;
+    }
+    if constexpr (kExpands) expand_panel(job, ahead);
+    // Tiles of one or two rows would wait for their own results, so the last two share what is left.
+    for (int64_t row = 0; row < job.rows;) {
+      const int64_t left = job.rows - row;
+      const int64_t rows = left <= kRegisterRows ? left : left < kRegisterRows + 3 ? 4 : kRegisterRows;
+      unrolled<kRegisterRows - 2>([&](auto index) {
+        if (rows == index + 3) multiply_expanded<index + 3>(job, row, ahead);
+      });
+      row += rows;
+    }
+  }
+};
+
+}  // namespace qfuse::cpu::QFUSE_TARGET

@@ -1,0 +1,61 @@
+#include "ops/all_reduce.h"
+
+#include <cstring>
+
+#include "core/hash.h"
+#include "cpu/elements.h"
+#include "ops/pipeline.h"
+
+namespace qfuse::ops {
+namespace {
+
+uint64_t scales_hash(const ExchangeProblem& problem) {
+  if (problem.kind != ExchangeKind::int8) return 0;
+  // Each scale has a chain of its own, so that the multiplications overlap.
+  uint64_t partial = kEmptyHash;
+  uint64_t sum = kEmptyHash;
+  const auto include = [&](auto bits) {
+    for (int64_t column = 0; column < problem.columns; ++column) {
+      std::memcpy(&bits, problem.partial_scales.at(0, column), sizeof bits);
+      partial = hash_word(bits, partial);
+      std::memcpy(&bits, problem.sum_scales.at(0, column), sizeof bits);
+      sum = hash_word(bits, sum);
+    }
+  };
+  problem.output.type() == DataType::float32 ? include(uint32_t{}) : include(uint16_t{});
+  return hash_word(sum, hash_word(partial, kEmptyHash));
+}
+
+}  // namespace
+
+comm::CallDescription describe(comm::Operation operation, const ExchangeProblem& problem) {
+  return {.operation = operation,
+          .type = problem.output.type(),
+          .exchange = problem.kind,
+          .rows = problem.rows,
+          .columns = problem.columns,
+          .scales_hash = scales_hash(problem)};
+}
+
+void all_reduce(cpu::Context& context, comm::Call& call, const ExchangeProblem& problem, const Matrix& input) {
+  const Codec codec(context.kernels(), problem);
+  const int64_t piece_bytes = problem.piece_bytes();
+  const bool plain = problem.kind == ExchangeKind::plain;
+  reduce_in_chunks(context, call, codec, [&](const Chunk& chunk, std::byte* wire) {
+    context.run_over(chunk.pieces(), piece_bytes, [&](Range share, const cpu::Worker& /*worker*/) {
+      chunk.for_each_run(share, plain ? share.size() : kMostRunPieces, [&](int64_t piece, int64_t row, Range columns) {
+        std::byte* const place = wire + piece * piece_bytes;
+        if (plain) {
+          const std::byte* const dense = input.read(row, columns, place);
+          if (dense != place) std::memcpy(place, dense, bytes_of(input.type(), columns.size()));
+        } else {
+          std::array<float, kMostRunColumns> values;
+          cpu::read_floats(context.kernels(), input, row, columns, values.data());
+          codec.encode(row, columns, values.data(), place);
+        }
+      });
+    });
+  });
+}
+
+}  // namespace qfuse::ops
