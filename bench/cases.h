@@ -1,0 +1,13 @@
+// The cases that need one process.
+#pragma once
+
+#include "qfuse/context.h"
+#include "rounds.h"
+
+namespace bench {
+
+void run_matmul_cases(const Rounds& rounds, qfuse::Context& context);
+void run_avx2_cases(const Rounds& rounds, qfuse::Context& context);
+void run_norm_cases(const Rounds& rounds, qfuse::Context& context);
+
+}  // namespace bench

@@ -1,0 +1,143 @@
+#include "cann_layer.h"
+#include "cases.h"
+#include "ceilings.h"
+#include "onednn.h"
+
+namespace bench {
+namespace {
+
+using qfuse::Scheme;
+
+constexpr int64_t kSide = 4096;
+constexpr std::nullopt_t kNone = std::nullopt;
+
+struct Targets {
+  std::optional<double> packed, as_given;
+};
+
+struct Format {
+  const char* name;
+  Scheme scheme;
+  Targets one_row, few_rows, many_rows;
+};
+
+constexpr Format kInt8{"int8", Scheme::int8, {0.92, 0.85}, {1.1, 0.9}, {0.98, 0.9}};
+constexpr Format float8(const char* name, Scheme scheme) {
+  return {name, scheme, {0.88, 0.7}, {1.2, 0.9}, {0.92, 0.85}};
+}
+constexpr std::array kFormats{kInt8,
+                              float8("fp8_e4m3", Scheme::fp8_e4m3),
+                              float8("fp8_e5m2", Scheme::fp8_e5m2),
+                              float8("hif8", Scheme::hif8),
+                              float8("fp8_block", Scheme::fp8_block),
+                              float8("mxfp8", Scheme::mxfp8),
+                              Format{"mxfp4", Scheme::mxfp4, {0.8, 0.6}, {}, {1.25, 1.1}}};
+
+// The CANN API has 128 x 128 blocks on both sides, so the activations have the weights' scheme.
+Layer layer_of(qfuse::Context& context, Shape shape, Scheme scheme) { return {context, shape, scheme, scheme}; }
+
+Work packed_matmul(qfuse::Context& context, const Layer& layer) {
+  std::vector<qfuse::Packed> weights;
+  for (const Memory& copy : layer.weight_copies) weights.push_back(qfuse::pack(context, layer.weight.in(copy)));
+  Work work = repeat([&context, weights, x = layer.x.in(layer.x.memory), output = layer.output_view()](int64_t turn) {
+    qfuse::linear(context, x, weights[turn % weights.size()], output);
+  });
+  layer.check("the native API", work);
+  return work;
+}
+
+void compare_with_peer(const Rounds& rounds, qfuse::Context& context, const Format& format, Shape shape,
+                       Targets targets) {
+  const std::string name = std::string(format.name) + " " + shape.name();
+  if (!rounds.wants(name)) return;
+  const Layer layer = layer_of(context, shape, format.scheme);
+  const bool int8 = format.scheme == Scheme::int8;
+  Comparison comparison{
+      {{"packed", packed_matmul(context, layer), targets.packed}, {"as given", cann_matmul(layer), targets.as_given}},
+      int8 ? "oneDNN int8" : "oneDNN bf16",
+      {onednn_matmul(layer, int8 ? PeerType::int8 : PeerType::bf16)}};
+  if (shape.m > 1) {
+    comparison.ceiling = multiply_loop(int8 || format.scheme == Scheme::mxfp4, shape.multiplications());
+    return rounds.run(name, comparison);
+  }
+  comparison.subjects[0].target = comparison.subjects[1].target = int8 ? kNone : std::optional(1.0);
+  rounds.run(name, comparison);
+  comparison.subjects[0].target = targets.packed;
+  comparison.subjects[1].target = targets.as_given;
+  rounds.run(name, {comparison.subjects, "a read loop", read_loops(layer.weight_copies)});
+}
+
+void compare_layouts(const Rounds& rounds, qfuse::Context& context, const Format& format, int64_t rows) {
+  const Shape shape{rows, kSide, kSide};
+  const std::string name = std::string("layouts, ") + format.name + " " + shape.name();
+  if (!rounds.wants(name)) return;
+  const Layer layer = layer_of(context, shape, format.scheme);
+  rounds.run(name, {{{"plain", cann_matmul(layer, WeightLayout::plain), 0.7},
+                     {"NZ", cann_matmul(layer, WeightLayout::nz), 0.7}},
+                    "a transposed x2",
+                    {cann_matmul(layer)}});
+}
+
+// The yardstick's times are scaled to the subject's number of multiplications.
+void compare_shapes(const Rounds& rounds, qfuse::Context& context, const std::string& kind, Shape shape, Shape base,
+                    double target) {
+  const std::string name = kind + ", int8 " + shape.name();
+  if (!rounds.wants(name)) return;
+  const Layer layer = layer_of(context, shape, Scheme::int8);
+  const Layer base_layer = layer_of(context, base, Scheme::int8);
+  const double factor = static_cast<double>(shape.multiplications()) / static_cast<double>(base.multiplications());
+  for (const bool packed : {true, false}) {
+    const auto work = [&](const Layer& of) { return packed ? packed_matmul(context, of) : cann_matmul(of); };
+    Comparison comparison{
+        {{packed ? "packed" : "as given", work(layer), target}}, base.name() + ", per operation", {work(base_layer)}};
+    comparison.yardstick_factor = factor;
+    rounds.run(name, comparison);
+  }
+}
+
+void compare_small_calls(const Rounds& rounds, qfuse::Context& context) {
+  const Shape shape{32, 64, 128};
+  const std::string name = "small call, int8 " + shape.name();
+  if (!rounds.wants(name)) return;
+  const Layer layer = layer_of(context, shape, Scheme::int8);
+  rounds.run(name, {{{"packed", packed_matmul(context, layer)}, {"as given", cann_matmul(layer), 0.3}},
+                    "oneDNN int8",
+                    {onednn_matmul(layer, PeerType::int8)}});
+}
+
+}  // namespace
+
+void run_matmul_cases(const Rounds& rounds, qfuse::Context& context) {
+  for (const Format& format : kFormats) {
+    compare_with_peer(rounds, context, format, {1, kSide, kSide}, format.one_row);
+    compare_with_peer(rounds, context, format, {16, kSide, kSide}, format.few_rows);
+    for (const int64_t rows : {128, 1024})
+      compare_with_peer(rounds, context, format, {rows, kSide, kSide}, format.many_rows);
+  }
+  for (const Shape shape : {Shape{512, 7168, 4096}, {256, 1536, 8192}, {1, 14336, 4096}}) {
+    for (const Format& format : {kInt8, kFormats[4], kFormats[6]})
+      compare_with_peer(rounds, context, format, shape, {});
+  }
+  for (const Format& format : {kInt8, kFormats[1]}) {
+    for (const int64_t rows : {1, 16, 128, 1024}) compare_layouts(rounds, context, format, rows);
+  }
+  compare_shapes(rounds, context, "ragged", {255, 4000, 4097}, {256, kSide, kSide}, 0.85);
+  compare_shapes(rounds, context, "ten times the rows", {5120, kSide, kSide}, {512, kSide, kSide}, 10.0 / 11);
+  compare_small_calls(rounds, context);
+}
+
+void run_avx2_cases(const Rounds& rounds, qfuse::Context& context) {
+  const Shape shape{128, kSide, kSide};
+  for (const Format& format : {kInt8, kFormats[1], kFormats[6]}) {
+    const std::string name = std::string("AVX2, ") + format.name + " " + shape.name();
+    if (!rounds.wants(name)) continue;
+    const Layer layer = layer_of(context, shape, format.scheme);
+    const Memory floats(4 * shape.m * shape.n);
+    const std::optional<double> target = format.scheme == Scheme::int8 ? std::optional(1.5) : kNone;
+    rounds.run(name, {{{"packed", packed_matmul(context, layer), target}, {"as given", cann_matmul(layer), target}},
+                      "oneDNN fp32, AVX2",
+                      {onednn_matmul(layer, PeerType::fp32, floats.as<float>())}});
+  }
+}
+
+}  // namespace bench
