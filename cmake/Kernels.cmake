@@ -11,8 +11,8 @@ function(qfuse_add_kernels namespace folder vector_bytes)
   # Optimised in every build type: a shared function that was not inlined could be linked into code for older CPUs.
   # Sanitizers would take minutes over the unrolled tiles; the tests' guard pages watch the kernels instead.
   target_compile_options(${target} PRIVATE ${arg_FLAGS} -O3 -fno-sanitize=all
-    # GCC 12 warns of its own _mm512_undefined.
-    "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
+    # GCC 12 warns of its own _mm512_undefined, and spills a tile's sums when it merges them with their later uses.
+    "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized;-fno-tree-coalesce-vars>")
   target_sources(qfuse_core PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
 

@@ -22,7 +22,7 @@ struct PartialVector {
 };
 
 template <typename Body>
-[[gnu::always_inline]] inline void for_each_vector(int64_t count, const Body& body) {
+void for_each_vector(int64_t count, const Body& body) {
   int64_t first = 0;
   for (; first + kLanes <= count; first += kLanes) body(WholeVector{first});
   if (first < count) body(PartialVector{first, count - first});
@@ -30,8 +30,8 @@ template <typename Body>
 
 // Calls `body(i)` for each i below kCount, i being a constant, so that arrays indexed by it stay in registers.
 template <int kCount, typename Body>
-[[gnu::always_inline]] inline void unrolled(const Body& body) {
-  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
+void unrolled(const Body& body) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     (body(std::integral_constant<int, kIndex>()), ...);
   }
   (std::make_integer_sequence<int, kCount>());
