@@ -27,6 +27,7 @@ add_subdirectory(src)
 include(cmake/Install.cmake)
 
 if(QFUSE_TESTS)
+  enable_testing()
   add_subdirectory(tests)
 endif()
 if(QFUSE_EXAMPLES)

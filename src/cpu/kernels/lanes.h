@@ -31,9 +31,7 @@ void for_each_vector(int64_t count, const Body& body) {
 // Calls `body(i)` for each i below kCount, i being a constant, so that arrays indexed by it stay in registers.
 template <int kCount, typename Body>
 void unrolled(const Body& body) {
-  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    (body(std::integral_constant<int, kIndex>()), ...);
-  }
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) { (body(std::integral_constant<int, kIndex>()), ...); }
   (std::make_integer_sequence<int, kCount>());
 }
 

@@ -1,0 +1,126 @@
+#include "support/tensors.h"
+
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+
+namespace support {
+namespace {
+
+constexpr uint8_t kFiller = 0xFF;
+
+Dims strides_for(const Dims& shape, Layout layout, DataType type) {
+  const int last = shape.size() - 1;
+  const bool gaps = layout == Layout::padded || layout == Layout::scattered;
+  Dims strides = shape;
+  int64_t step = layout == Layout::scattered && type != DataType::e2m1 ? 2 : 1;
+  for (int place = last; place >= 0; --place) {
+    const bool exchanged = layout == Layout::transposed && last > 0 && place >= last - 1;
+    const int axis = exchanged ? 2 * last - 1 - place : place;
+    strides[axis] = step;
+    step = step * shape[axis] + (gaps ? 6 : 0);
+  }
+  return strides;
+}
+
+int64_t bytes_spanned(const View& view) {
+  int64_t span = 1;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] == 0) return 0;
+    span += (view.shape[axis] - 1) * view.strides[axis];
+  }
+  return reference::parts_of(span * reference::bit_count(view.type), 8);
+}
+
+int64_t bit_offset(const View& view, int64_t index) {
+  int64_t offset = 0;
+  for (int axis = view.rank() - 1; axis >= 0; index /= view.shape[axis--]) {
+    offset += index % view.shape[axis] * view.strides[axis];
+  }
+  return offset * reference::bit_count(view.type);
+}
+
+// Puts a code in the place of an element, and returns the one that was there.
+uint64_t exchange_code(uint8_t* bytes, int64_t bit, int bits, uint64_t code) {
+  const uint64_t mask = ~uint64_t{0} >> (64 - bits) << bit % 8;
+  const int64_t count = reference::parts_of(bits, 8);
+  uint64_t before = 0;
+  std::memcpy(&before, bytes + bit / 8, count);
+  const uint64_t after = (before & ~mask) | (code << bit % 8 & mask);
+  std::memcpy(bytes + bit / 8, &after, count);
+  return (before & mask) >> bit % 8;
+}
+
+bool all_filler(const uint8_t* bytes, int64_t count) { return std::count(bytes, bytes + count, kFiller) == count; }
+
+}  // namespace
+
+View Tensors::blank(DataType type, const Dims& shape, Layout layout) {
+  View view(static_cast<void*>(nullptr), type, shape, strides_for(shape, layout, type));
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t bytes = bytes_spanned(view);
+  const int64_t room = reference::parts_of(bytes, page) * page;
+  void* const start = mmap(nullptr, room + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw std::bad_alloc();
+  mappings_.emplace_back(start, [=](void* mapping) { munmap(mapping, room + 2 * page); });
+  uint8_t* const usable = static_cast<uint8_t*>(start) + page;
+  mprotect(usable, room, PROT_READ | PROT_WRITE);
+  std::memset(usable, kFiller, room);
+  // Running off the end is the likelier fault, but some tensors watch their start instead.
+  view.data = (bytes + mappings_.size()) % 5 == 0 ? usable : usable + room - bytes;
+  return view;
+}
+
+View Tensors::add(const Array& array, Layout layout) {
+  const View view = blank(array.type, array.shape, layout);
+  write(view, array);
+  return view;
+}
+
+std::optional<View> Tensors::add(const std::optional<Array>& array, Layout layout) {
+  return array ? std::optional(add(*array, layout)) : std::nullopt;
+}
+
+qfuse::Quantized Tensors::add(const reference::Quantized& quantized, Layout codes, Layout scales) {
+  return {add(quantized.codes, codes), add(quantized.scales, scales), quantized.granularity};
+}
+
+void write(const View& view, const Array& array) {
+  for (int64_t i = 0; i < array.size(); ++i) {
+    exchange_code(static_cast<uint8_t*>(view.data), bit_offset(view, i), reference::bit_count(view.type),
+                  reference::code_of(view.type, array.values[i]));
+  }
+}
+
+Array read(const View& view) {
+  const auto* first = static_cast<const uint8_t*>(view.data);
+  std::vector<uint8_t> copy(first, first + bytes_spanned(view));
+  Array result(view.type, view.shape);
+  for (int64_t i = 0; i < result.size(); ++i) {
+    const uint64_t code =
+        exchange_code(copy.data(), bit_offset(view, i), reference::bit_count(view.type), ~uint64_t{0});
+    result.values[i] = reference::value_of(view.type, code);
+  }
+  EXPECT_TRUE(all_filler(copy.data(), std::ssize(copy))) << "the gaps between elements were written";
+  return result;
+}
+
+reference::Quantized read(const qfuse::Quantized& quantized) {
+  reference::Quantized result;
+  result.codes = read(quantized.codes);
+  result.scales = read(quantized.scales);
+  result.granularity = quantized.granularity;
+  return result;
+}
+
+bool is_blank(const View& view) { return all_filler(static_cast<const uint8_t*>(view.data), bytes_spanned(view)); }
+
+View with_last_axes_exchanged(View view) {
+  std::swap(view.shape[view.rank() - 2], view.shape.back());
+  std::swap(view.strides[view.rank() - 2], view.strides.back());
+  return view;
+}
+
+}  // namespace support
