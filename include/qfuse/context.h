@@ -21,6 +21,8 @@ struct ContextOptions {
   int threads = 0;
   // All views given with this context must be on it.
   Device device{};
+  // For a CUDA device, the cudaStream_t on which work is queued; null is the default stream. It must outlive the calls.
+  void* stream = nullptr;
 };
 
 // A context serves one thread at a time, and contexts share nothing. Keep one for many calls: its threads start at
