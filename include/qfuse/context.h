@@ -5,6 +5,7 @@
 // rounding or flush-to-zero modes.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "qfuse/view.h"
@@ -23,6 +24,10 @@ struct ContextOptions {
   Device device{};
   // For a CUDA device, the cudaStream_t on which work is queued; null is the default stream. It must outlive the calls.
   void* stream = nullptr;
+  // Lends the context another library's threads, so that two pools do not compete for the cores. It must run `body` on
+  // the calling thread and, at the same time, on up to `threads` - 1 others, and return when all have returned. Further
+  // runs of `body` do nothing. A forked child does not use it.
+  std::function<void(int threads, const std::function<void()>& body)> run_on_threads{};
 };
 
 // A context serves one thread at a time, and contexts share nothing. Keep one for many calls: its threads start at

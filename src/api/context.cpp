@@ -13,7 +13,7 @@ ContextState::ContextState(const ContextOptions& options) : threads_(options.thr
           ", or 0 for the default");
   if (options.device != Device{})
     fail(ErrorCode::unavailable, "device is ", options.device, ", but only the CPU is available");
-  cpu_ = std::make_unique<cpu::Context>(cpu::kernels_in_force(), 1);
+  cpu_ = std::make_unique<cpu::Context>(cpu::kernels_in_force(), 1, options.run_on_threads);
 }
 
 // A forked child has none of the pool's threads, so it can neither use nor join them.

@@ -10,7 +10,8 @@ namespace qfuse::cpu {
 
 class Context {
  public:
-  Context(const Kernels& kernels, int threads) : kernels_(kernels), threads_(threads) {}
+  Context(const Kernels& kernels, int threads, ThreadPool::Lender lender = {})
+      : kernels_(kernels), threads_(threads), pool_(std::move(lender)) {}
 
   [[nodiscard]] const Kernels& kernels() const { return kernels_; }
   void set_threads(int threads) { threads_ = threads; }

@@ -1,7 +1,7 @@
 #include "cpu/thread_pool.h"
 
 #include <algorithm>
-#include <exception>
+#include <utility>
 
 namespace qfuse::cpu {
 
@@ -17,7 +17,8 @@ void ThreadPool::run(int threads, int64_t count, Task task) {
     for (int64_t index = 0; index < count; ++index) task(index, caller_);
     return;
   }
-  for (int number = static_cast<int>(helpers_.size()) + 1; number < threads; ++number) {
+  while (lender_ && std::ssize(lent_) + 1 < threads) lent_.emplace_back(false);
+  for (int number = static_cast<int>(helpers_.size()) + 1; !lender_ && number < threads; ++number) {
     helpers_.emplace_back([this, number, worker = Worker(false)] { help(number, worker); });
   }
 
@@ -26,17 +27,35 @@ void ThreadPool::run(int threads, int64_t count, Task task) {
   threads_ = threads;
   unfinished_ = count;
   unclaimed_ = count;
-  started_.notify();
+  if (lender_) {
+    run_on_lent_threads(threads);
+  } else {
+    started_.notify();
+    lead();
+  }
+  finished_.wait([&] { return unfinished_ == 0; });
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
 
-  std::exception_ptr failure;
+void ThreadPool::run_on_lent_threads(int threads) {
+  struct {
+    std::thread::id caller;
+    std::atomic<int> places;
+  } team{std::this_thread::get_id(), threads - 1};
+  lender_(threads, [this, &team] {
+    if (std::this_thread::get_id() == team.caller) return lead();
+    if (const int place = --team.places; place >= 0) work(lent_[place]);
+  });
+  lead();  // In case the lender ran nothing.
+}
+
+void ThreadPool::lead() {
   try {
     work(caller_);
   } catch (...) {
-    failure = std::current_exception();
+    failure_ = std::current_exception();
     unfinished_ -= unclaimed_.exchange(0) + 1;
   }
-  finished_.wait([&] { return unfinished_ == 0; });
-  if (failure) std::rethrow_exception(failure);
 }
 
 void ThreadPool::help(int number, const Worker& worker) {

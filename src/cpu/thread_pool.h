@@ -3,6 +3,8 @@
 #pragma once
 
 #include <deque>
+#include <exception>
+#include <functional>
 #include <thread>
 
 #include "core/buffer.h"
@@ -37,7 +39,10 @@ class ThreadPool {
  public:
   using Task = FunctionRef<void(int64_t index, const Worker&)>;
 
-  ThreadPool() = default;
+  // As ContextOptions::run_on_threads. With one, the pool starts no threads.
+  using Lender = std::function<void(int threads, const std::function<void()>& body)>;
+
+  explicit ThreadPool(Lender lender = {}) : lender_(std::move(lender)) {}
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
@@ -46,15 +51,20 @@ class ThreadPool {
   void run(int threads, int64_t count, Task task);
 
  private:
+  void run_on_lent_threads(int threads);
   void help(int number, const Worker& worker);
+  void lead();
   void work(const Worker& worker);
 
+  Lender lender_;
   Worker caller_{true};
+  std::deque<Worker> lent_;
   std::deque<std::thread> helpers_;
 
   // A successful claim keeps the job alive, so only then may these two be read.
   const Task* task_ = nullptr;
   int64_t count_ = 0;
+  std::exception_ptr failure_;
 
   alignas(kCacheLine) std::atomic<int64_t> unclaimed_{0};
   std::atomic<int> threads_{0};

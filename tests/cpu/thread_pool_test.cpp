@@ -18,6 +18,23 @@ TEST(ThreadPool, RunsEachTaskOnceWhateverTheThreadCount) {
   }
 }
 
+TEST(ThreadPool, BorrowsMoreThreadsOrFewerThanItWants) {
+  for (const int lent : {0, 1, 5}) {
+    int loans = 0;
+    qfuse::cpu::ThreadPool pool([&](int /*threads*/, const std::function<void()>& body) {
+      ++loans;
+      std::vector<std::jthread> others(lent);
+      for (std::jthread& thread : others) thread = std::jthread(body);
+      body();
+    });
+    std::vector<int> runs(10000);
+    pool.run(3, std::ssize(runs),
+             [&](int64_t index, const Worker& worker) { runs[index] += worker.scratch<int>() = 1; });
+    EXPECT_EQ(runs, std::vector(runs.size(), 1));
+    EXPECT_EQ(loans, 1);
+  }
+}
+
 TEST(ThreadPool, FinishesRunningTasksBeforeItThrows) {
   qfuse::cpu::ThreadPool pool;
   std::atomic<int> running = 0;
