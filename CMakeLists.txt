@@ -3,6 +3,7 @@ project(qfuse VERSION 0.1.0 DESCRIPTION "Fused operators for quantized, tensor-p
 
 option(QFUSE_TESTS "Build the tests; needs GoogleTest and RapidCheck" OFF)
 option(QFUSE_EXAMPLES "Build the examples; needs nlohmann-json" OFF)
+option(QFUSE_PYTHON "Build the Python module; needs nanobind and NumPy" OFF)
 option(QFUSE_BENCH "Build the benchmarks; needs oneDNN 3" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
@@ -29,6 +30,9 @@ include(cmake/Install.cmake)
 if(QFUSE_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(QFUSE_PYTHON)
+  add_subdirectory(python)
 endif()
 if(QFUSE_EXAMPLES)
   add_subdirectory(examples)

@@ -1,0 +1,158 @@
+#include "arrays.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include <unordered_map>
+
+namespace qfuse::python {
+namespace {
+
+[[noreturn]] void refuse(const char* name, const std::string& complaint) {
+  throw Error(ErrorCode::invalid_argument, name + complaint);
+}
+
+std::string text_of(nb::handle object) { return nb::str(object).c_str(); }
+
+// `key` is an object that is the same for all arrays of one type.
+DataType type_of(nb::handle key, nb::handle dtype, const char* name) {
+  using enum DataType;
+  static const std::unordered_map<std::string, DataType> kByName{{"float32", float32},
+                                                                 {"float16", float16},
+                                                                 {"bfloat16", bfloat16},
+                                                                 {"float64", float64},
+                                                                 {"int8", int8},
+                                                                 {"int16", int16},
+                                                                 {"int32", int32},
+                                                                 {"int64", int64},
+                                                                 {"uint8", uint8},
+                                                                 {"uint16", uint16},
+                                                                 {"uint32", uint32},
+                                                                 {"uint64", uint64},
+                                                                 {"float8_e4m3fn", e4m3},
+                                                                 {"float8_e5m2", e5m2},
+                                                                 {"hifloat8", hifloat8},
+                                                                 {"float8_e8m0fnu", e8m0},
+                                                                 {"float4_e2m1fn_x2", uint8}};
+  static std::unordered_map<PyObject*, DataType> seen;
+  if (const auto found = seen.find(key.ptr()); found != seen.end()) return found->second;
+  const std::string text = text_of(dtype);
+  const auto found = kByName.find(text.substr(text.find('.') + 1));
+  if (found == kByName.end()) {
+    refuse(name, " has type " + text +
+                     ", but must have a real number type of whole bytes; FP4 is given as uint8, two codes in each");
+  }
+  return seen[key.inc_ref().ptr()] = found->second;
+}
+
+void check_rank(int64_t rank, const char* name) {
+  if (rank > Dims::kMaxSize) refuse(name, " has " + std::to_string(rank) + " dimensions, but may have at most 8");
+}
+
+View view_of_numpy(PyArrayObject* array, const char* name) {
+  const nb::handle dtype(reinterpret_cast<PyObject*>(PyArray_DESCR(array)));
+  if (PyArray_ISBYTESWAPPED(array))
+    refuse(name, " has type " + text_of(dtype) + ", but must have the machine's byte order");
+  check_rank(PyArray_NDIM(array), name);
+  View view;
+  view.data = PyArray_DATA(array);
+  view.type = type_of(reinterpret_cast<PyObject*>(PyArray_DESCR(array)->typeobj), dtype, name);
+  view.writable = PyArray_ISWRITEABLE(array);
+  const int64_t element_bytes = PyArray_ITEMSIZE(array);
+  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+    // NumPy leaves any stride where none is ever taken.
+    const bool taken = PyArray_DIM(array, axis) > 1 && PyArray_SIZE(array) > 0;
+    const int64_t stride = taken ? PyArray_STRIDE(array, axis) : element_bytes;
+    if (stride % element_bytes != 0)
+      refuse(name, " has a stride of " + std::to_string(stride) + " bytes, but must step by whole elements");
+    view.shape.push_back(PyArray_DIM(array, axis));
+    view.strides.push_back(stride / element_bytes);
+  }
+  return view;
+}
+
+// Through its Python attributes, so that this module is tied to no build of PyTorch.
+View view_of_torch(nb::handle tensor, const char* name) {
+  const auto interned = [](const char* text) { return nb::handle(PyUnicode_InternFromString(text)); };
+  static const std::array kNames{interned("dtype"),    interned("shape"),  interned("stride"),
+                                 interned("data_ptr"), interned("is_cpu"), interned("is_neg")};
+  const auto& [dtype, shape, stride, data_ptr, is_cpu, is_neg] = kNames;
+  const auto dims_of = [&](const nb::object& sizes) {
+    check_rank(PyTuple_Size(sizes.ptr()), name);
+    Dims dims;
+    for (const nb::handle size : nb::borrow<nb::tuple>(sizes)) dims.push_back(nb::cast<int64_t>(size));
+    return dims;
+  };
+  View view;
+  if (!nb::cast<bool>(tensor.attr(is_cpu))) {
+    if (!nb::cast<bool>(tensor.attr("is_cuda")))
+      refuse(name, " is on " + text_of(tensor.attr("device")) + ", but must be on the CPU or a CUDA device");
+    view.device = {Device::Kind::cuda, nb::cast<int>(tensor.attr("get_device")())};
+  }
+  if (nb::cast<bool>(tensor.attr(is_neg)()))
+    refuse(name, " is a lazily negated view, but must hold its values; call resolve_neg()");
+  const nb::object type = tensor.attr(dtype);
+  view.type = type_of(type, type, name);
+  try {
+    view.data = PyLong_AsVoidPtr(tensor.attr(data_ptr)().ptr());
+    view.shape = dims_of(tensor.attr(shape));
+    view.strides = dims_of(tensor.attr(stride)());
+  } catch (const nb::python_error& error) {
+    refuse(name, " must be a dense tensor with memory of its own: " + text_of(error.value()));
+  }
+  view.writable = true;
+  return view;
+}
+
+bool is_torch_tensor(nb::handle object) {
+  static nb::handle tensor_class;
+  if (!tensor_class) {
+    const nb::object torch = nb::module_::import_("sys").attr("modules").attr("get")("torch");
+    if (torch.is_none()) return false;
+    tensor_class = nb::object(torch.attr("Tensor")).release();
+  }
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_class.ptr())) != 0;
+}
+
+void count_nibbles(View& bytes, const char* name) {
+  if (bytes.rank() == 0 || (bytes.shape.back() > 1 && bytes.strides.back() != 1)) {
+    refuse(name, " holds FP4 codes, so its last dimension must be contiguous");
+  }
+  for (int axis = 0; axis < bytes.rank(); ++axis) bytes.strides[axis] *= 2;
+  bytes.shape.back() *= 2;
+  bytes.strides.back() = 1;
+}
+
+}  // namespace
+
+void import_numpy() {
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+}
+
+bool is_numpy_array(nb::handle object) { return PyArray_Check(object.ptr()); }
+
+View view_of(nb::handle array, const char* name) {
+  if (is_numpy_array(array)) return view_of_numpy(reinterpret_cast<PyArrayObject*>(array.ptr()), name);
+  if (is_torch_tensor(array)) return view_of_torch(array, name);
+  throw nb::type_error(
+      (name + (" is a " + text_of(nb::inst_name(array))) + ", but must be a NumPy array or a PyTorch tensor").c_str());
+}
+
+std::optional<View> view_or_none(nb::handle array, const char* name) {
+  return array.is_none() ? std::nullopt : std::optional(view_of(array, name));
+}
+
+Quantized quantized_of(nb::handle parts, const char* codes_name, const char* scales_name) {
+  const auto tuple = nb::cast<nb::tuple>(parts);
+  const auto type = static_cast<DataType>(nb::cast<uint8_t>(tuple[2]));
+  Quantized result{view_of(tuple[0], codes_name), view_of(tuple[1], scales_name),
+                   static_cast<Granularity>(nb::cast<uint8_t>(tuple[3]))};
+  if (result.codes.type == DataType::uint8) {
+    result.codes.type = type;
+    if (type == DataType::e2m1) count_nibbles(result.codes, codes_name);
+  }
+  if (result.scales.type == DataType::uint8) result.scales.type = DataType::e8m0;
+  return result;
+}
+
+}  // namespace qfuse::python

@@ -1,0 +1,25 @@
+// Views of NumPy arrays and PyTorch tensors. They are read anew for each call, since either can be resized in place.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <optional>
+#include <string>
+
+#include "qfuse/quantized.h"
+
+namespace qfuse::python {
+
+namespace nb = nanobind;
+
+void import_numpy();
+
+bool is_numpy_array(nb::handle object);
+
+View view_of(nb::handle array, const char* name);
+std::optional<View> view_or_none(nb::handle array, const char* name);
+
+// From the tuple (codes, scales, code type, granularity). Bytes stand for the types that a library lacks.
+Quantized quantized_of(nb::handle parts, const char* codes_name, const char* scales_name);
+
+}  // namespace qfuse::python

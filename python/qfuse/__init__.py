@@ -1,0 +1,37 @@
+"""Fused operators for quantized, tensor-parallel transformers, on NumPy arrays and PyTorch tensors.
+
+Inputs are never copied, and results are of the same kind as the first input. The GIL is released during each call.
+"""
+
+from qfuse import _native
+from qfuse._calibration import Clipping, calibrate, count_clipping
+from qfuse._communicator import Communicator, ExchangeScales
+from qfuse._errors import ArgumentError, Error, RankError
+from qfuse._launch import run_ranks
+from qfuse._operators import add_norm_quant, add_norm_quant_static, all_reduce, linear
+from qfuse._quantized import SCHEMES, Packed, Quantized, quantize
+from qfuse._settings import info, set_threads
+
+__version__ = _native.version()
+
+__all__ = [
+    "SCHEMES",
+    "ArgumentError",
+    "Clipping",
+    "Communicator",
+    "Error",
+    "ExchangeScales",
+    "Packed",
+    "Quantized",
+    "RankError",
+    "add_norm_quant",
+    "add_norm_quant_static",
+    "all_reduce",
+    "calibrate",
+    "count_clipping",
+    "info",
+    "linear",
+    "quantize",
+    "run_ranks",
+    "set_threads",
+]

@@ -1,0 +1,5 @@
+import sys
+
+from qfuse._cli import main
+
+sys.exit(main())

@@ -1,0 +1,44 @@
+"""What NumPy and PyTorch do differently. PyTorch is used only once the caller has imported it."""
+
+import sys
+from functools import cache
+from typing import Any, TypeAlias
+
+import ml_dtypes  # noqa: F401  (gives NumPy the names of the small float types)
+import numpy as np
+
+from qfuse._errors import ArgumentError, wrong_kind
+
+Array: TypeAlias = Any
+"""A NumPy array or a PyTorch tensor."""
+
+
+def _tensor_class() -> Any:
+    return getattr(sys.modules.get("torch"), "Tensor", np.ndarray)
+
+
+def shape_of(array: Array, name: str) -> tuple[int, ...]:
+    if type(array) is not np.ndarray and not isinstance(array, (np.ndarray, _tensor_class())):
+        raise wrong_kind(name, array, "a NumPy array or a PyTorch tensor")
+    shape: tuple[int, ...] = tuple(array.shape)
+    return shape
+
+
+@cache
+def type_name(dtype: object) -> str:
+    """For a name, or a type of either library."""
+    return getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+
+
+def float_type_name(dtype: object, name: str) -> str:
+    found = type_name(dtype)
+    if found not in ("float32", "float16", "bfloat16"):
+        raise ArgumentError(f"{name} is {found}, but must be float32, float16 or bfloat16")
+    return found
+
+
+def empty(like: Array, shape: tuple[int, ...], dtype: str) -> Array:
+    """A new row-major array of the kind of `like`, on its device."""
+    if isinstance(like, np.ndarray):
+        return np.empty(shape, dtype)
+    return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))

@@ -1,0 +1,34 @@
+"""The package's exceptions."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Error(RuntimeError):
+    """Anything that qfuse refuses or cannot do. The message names the argument or the rank at fault."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has a type, shape, layout or value that is not allowed. Nothing was written."""
+
+
+class RankError(Error):
+    """Another rank died, left, stalled or made a different call. The communicator stays failed."""
+
+
+def from_native(code: int, message: bytes) -> Error:
+    by_code = (ArgumentError, ArgumentError, Error, Error, RankError, RankError, RankError)
+    return by_code[code](message.decode(errors="replace"))
+
+
+def choice(name: str, word: str, allowed: Mapping[str, T]) -> T:
+    try:
+        return allowed[word]
+    except (KeyError, TypeError):
+        raise ArgumentError(f"{name} is {word!r}, but must be one of {', '.join(map(repr, allowed))}") from None
+
+
+def wrong_kind(name: str, value: object, allowed: str) -> TypeError:
+    return TypeError(f"{name} is a {type(value).__name__}, but must be {allowed}")

@@ -1,0 +1,24 @@
+"""What this installation is, and how many threads it uses."""
+
+from typing import Any
+
+from qfuse import _native
+
+
+def info() -> dict[str, Any]:
+    """The version, instruction set, threads, transports and back ends, as `qfuse info` prints them."""
+    return {
+        "version": _native.version(),
+        "instruction_set": _native.instruction_set(),
+        "threads": _native.threads(),
+        "transports": _native.transports(),
+        "back_ends": _native.backends(),
+    }
+
+
+def set_threads(threads: int) -> None:
+    """Sets the most threads that a call uses. 0 restores the default: QFUSE_THREADS, or a rank's share of the cores.
+
+    Calls on PyTorch tensors run on PyTorch's threads, so `torch.set_num_threads` limits them too.
+    """
+    _native.set_threads(threads)
