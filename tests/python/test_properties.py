@@ -31,7 +31,8 @@ def normal(shape, dtype):
 
 
 def runs_backwards(*arrays):
-    return any(stride < 0 and size > 1 for a in arrays for size, stride in zip(a.shape, a.strides, strict=True))
+    axes = (axis for a in arrays if a.size > 0 for axis in zip(a.shape, a.strides, strict=True))
+    return any(stride < 0 and size > 1 for size, stride in axes)
 
 
 def outcome(call):
