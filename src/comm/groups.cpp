@@ -3,12 +3,12 @@
 #include <dlfcn.h>
 
 #include <cstring>
-#include <filesystem>
 
 #include "comm/mpi/entry.h"
 #include "comm/shm/rendezvous.h"
 #include "comm/shm/shm_transport.h"
 #include "core/error.h"
+#include "core/optional_library.h"
 
 namespace qfuse::comm {
 namespace {
@@ -38,19 +38,8 @@ std::unique_ptr<Communicator> introduce(std::unique_ptr<Transport> transport) {
   return std::make_unique<Communicator>(std::move(transport), neighbours_of(own, all));
 }
 
-// Found when the library loads, since the program may change its working folder later.
-const std::filesystem::path kOwnFolder = [] {
-  Dl_info own{};
-  dladdr(&kOwnFolder, &own);
-  std::error_code ignored;
-  return std::filesystem::canonical(own.dli_fname, ignored).parent_path();
-}();
-
-const void* find_mpi_entry() {
-  const std::filesystem::path file = kOwnFolder / "libqfuse_mpi-" QFUSE_VERSION ".so";
-  void* const library = dlopen(file.c_str(), RTLD_NOW | RTLD_GLOBAL);
-  return library == nullptr ? nullptr : dlsym(library, "qfuse_mpi_entry");
-}
+// Open MPI's plug-ins look for its symbols.
+const void* find_mpi_entry() { return find_entry("mpi", Symbols::shared); }
 
 const MpiEntry& load_mpi() {
   const void* const entry = find_mpi_entry();
