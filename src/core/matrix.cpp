@@ -36,15 +36,6 @@ FlatAxes::FlatAxes(const Dims& shape, const Dims& strides) {
   if (shape_.size() > 0) inner_stride_ = strides_.back();
 }
 
-int64_t FlatAxes::nested_offset(int64_t index) const {
-  int64_t offset = 0;
-  for (int axis = shape_.size() - 1; axis > 0; --axis) {
-    offset += index % shape_[axis] * strides_[axis];
-    index /= shape_[axis];
-  }
-  return offset + index * strides_[0];
-}
-
 int64_t FlatAxes::regular_run(int64_t index, int64_t most) const {
   return shape_.size() > 1 ? std::min(most, shape_.back() - index % shape_.back()) : most;
 }

@@ -13,17 +13,26 @@ class FlatAxes {
   FlatAxes() = default;
   FlatAxes(const Dims& shape, const Dims& strides);
 
-  [[nodiscard]] int64_t offset(int64_t index) const {
-    return shape_.size() > 1 ? nested_offset(index) : index * inner_stride_;
+  [[nodiscard]] constexpr int64_t offset(int64_t index) const {
+    return regular() ? index * inner_stride_ : nested_offset(index);
   }
-  [[nodiscard]] bool dense() const { return shape_.size() <= 1 && inner_stride_ == 1; }
+  // True if all elements lie inner_stride() apart.
+  [[nodiscard]] constexpr bool regular() const { return shape_.size() <= 1; }
+  [[nodiscard]] constexpr bool dense() const { return regular() && inner_stride_ == 1; }
 
   // The stretch from `index` on, at most `most` long, whose elements lie inner_stride() apart.
   [[nodiscard]] int64_t regular_run(int64_t index, int64_t most) const;
-  [[nodiscard]] int64_t inner_stride() const { return inner_stride_; }
+  [[nodiscard]] constexpr int64_t inner_stride() const { return inner_stride_; }
 
  private:
-  [[nodiscard]] int64_t nested_offset(int64_t index) const;
+  [[nodiscard, gnu::noinline]] constexpr int64_t nested_offset(int64_t index) const {
+    int64_t offset = 0;
+    for (int axis = shape_.size() - 1; axis > 0; --axis) {
+      offset += index % shape_[axis] * strides_[axis];
+      index /= shape_[axis];
+    }
+    return offset + index * strides_[0];
+  }
 
   Dims shape_;
   Dims strides_;
@@ -37,10 +46,14 @@ class Matrix {
   // The last `column_axes` axes make the columns, and the others the rows. Without others, every row is the same.
   Matrix(const View& view, int column_axes);
 
-  explicit operator bool() const { return data_ != nullptr; }
-  [[nodiscard]] DataType type() const { return type_; }
-  [[nodiscard]] bool dense_rows() const { return columns_.dense(); }
-  [[nodiscard]] std::byte* at(int64_t row, int64_t column) const {
+  constexpr explicit operator bool() const { return data_ != nullptr; }
+  [[nodiscard]] constexpr std::byte* data() const { return data_; }
+  [[nodiscard]] constexpr DataType type() const { return type_; }
+  [[nodiscard]] constexpr bool dense_rows() const { return columns_.dense(); }
+  // True if the rows are dense and lie pitch() elements apart.
+  [[nodiscard]] constexpr bool pitched() const { return dense_rows() && rows_.regular(); }
+  [[nodiscard]] constexpr int64_t pitch() const { return rows_.inner_stride(); }
+  [[nodiscard]] constexpr std::byte* at(int64_t row, int64_t column) const {
     return data_ + bytes_of(type_, rows_.offset(row) + columns_.offset(column));
   }
 

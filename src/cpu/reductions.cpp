@@ -1,21 +1,12 @@
 #include "cpu/reductions.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "core/error.h"
 
 namespace qfuse::cpu {
 namespace {
-
-template <typename T, Reduction kReduction>
-T reduced(T a, T b) {
-  using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
-  if (kReduction == Reduction::sum) return static_cast<T>(static_cast<Wrapping>(a) + static_cast<Wrapping>(b));
-  if (kReduction == Reduction::product) return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b));
-  return (kReduction == Reduction::max ? a > b : a < b) || (std::is_floating_point_v<T> && std::isnan(a)) ? a : b;
-}
 
 template <typename T, Reduction kReduction>
 void reduce(const std::byte* const* runs, int ranks, WireScales /*scales*/, int64_t count, std::byte* result) {
@@ -29,7 +20,7 @@ void reduce(const std::byte* const* runs, int ranks, WireScales /*scales*/, int6
       for (int64_t i = 0; i < size; ++i) {
         T value;
         std::memcpy(&value, run + i * sizeof(T), sizeof(T));
-        totals[i] = reduced<T, kReduction>(totals[i], value);
+        totals[i] = reduced(kReduction, totals[i], value);
       }
     }
     std::memcpy(result + first * sizeof(T), totals.data(), size * sizeof(T));

@@ -28,6 +28,14 @@ constexpr uint32_t shift_right_rounded(uint32_t bits, int count) {
   return (bits + (1U << (count - 1)) - 1 + ((bits >> count) & 1)) >> count;
 }
 
+// Ties to even; NaN gives 0. The limits are below 2^22 in size.
+constexpr int32_t nearest_integer(float value, float least, float most) {
+  // Adding this leaves the integer, correctly rounded, in the low bits of the sum.
+  constexpr float kRounder = 0x1.8p23F;
+  const float clamped = is_nan(value) ? 0 : value < least ? least : value > most ? most : value;
+  return static_cast<int32_t>(bits_of_float(clamped + kRounder) - bits_of_float(kRounder));
+}
+
 // The finite, unsigned part of a format with subnormals. Signs and special codes are each format's own business.
 template <int kMantissa, int kExponentBias>
 struct SmallFloat {

@@ -38,8 +38,10 @@ struct HiFloat8 {
   static constexpr int exponent_of(uint32_t bits) {
     return static_cast<int>(bits >> kFloat32MantissaBits) - kFloat32Bias;
   }
+  // Not std::bit_width, which rests on a builtin that device code lacks.
   static constexpr int width_for(int exponent) {
-    return static_cast<int>(std::bit_width(static_cast<uint32_t>(exponent < 0 ? -exponent : exponent)));
+    const int size = exponent < 0 ? -exponent : exponent;
+    return size < 2 ? size : size < 4 ? 2 : size < 8 ? 3 : 4;
   }
 
   static constexpr float magnitude_of(uint32_t code) {

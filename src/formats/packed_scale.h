@@ -1,9 +1,6 @@
 // The vendor's 64-bit dequantization word: the top 19 bits of an fp32 scale, a 9-bit offset and a marker bit.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-
 #include "formats/float32.h"
 
 namespace qfuse::formats {
@@ -13,14 +10,14 @@ struct PackedScale {
 
   static constexpr float decode(uint64_t word) { return float_of_bits(static_cast<uint32_t>(word) & kScaleMask); }
 
-  static uint64_t encode(float scale, float offset, Rounding rounding) {
+  static constexpr uint64_t encode(float scale, float offset, Rounding rounding) {
     uint32_t bits = bits_of_float(scale);
     if (is_nan(scale)) {
       bits |= kFloat32NaN;  // A payload in the dropped bits alone would leave an infinity.
     } else if (rounding == Rounding::nearest_even) {
       bits = shift_right_rounded(bits, kDroppedBits) << kDroppedBits;
     }
-    const auto whole = is_nan(offset) ? 0 : static_cast<int>(std::nearbyint(std::clamp(offset, -256.0F, 255.0F)));
+    const int32_t whole = nearest_integer(offset, -256, 255);
     return kMarker | (static_cast<uint64_t>(whole) & 0x1FF) << kOffsetShift | (bits & kScaleMask);
   }
 

@@ -13,11 +13,14 @@ struct Chunk {
   Range rows;
   Range columns;  // starts at a multiple of kPieceColumns
 
-  [[nodiscard]] int64_t pieces_per_row() const { return ceil_div(columns.size(), kPieceColumns); }
-  [[nodiscard]] Range pieces() const { return {0, rows.size() * pieces_per_row()}; }
+  [[nodiscard]] constexpr int64_t pieces_per_row() const { return ceil_div(columns.size(), kPieceColumns); }
+  [[nodiscard]] constexpr Range pieces() const { return {0, rows.size() * pieces_per_row()}; }
   [[nodiscard]] Range owned_by(int rank, int ranks) const { return pieces().share(rank, ranks); }
-  [[nodiscard]] int64_t piece_at(int64_t row, int64_t column) const {
+  [[nodiscard]] constexpr int64_t piece_at(int64_t row, int64_t column) const {
     return (row - rows.begin) * pieces_per_row() + (column - columns.begin) / kPieceColumns;
+  }
+  [[nodiscard]] constexpr Chunk piece(int64_t index) const {
+    return {rows.slice(index / pieces_per_row(), 1), columns.slice(index % pieces_per_row(), kPieceColumns)};
   }
 
   // Calls `visit(first_piece, row, columns)` for runs of at most `most` of these pieces, each within one row.

@@ -1,6 +1,8 @@
 // The sum of the ranks' partial results.
 #pragma once
 
+#include <type_traits>
+
 #include "core/matrix.h"
 
 namespace qfuse {
@@ -13,6 +15,16 @@ enum class Reduction : uint8_t { sum, product, max, min };
 
 void append(std::string& text, ExchangeKind kind);
 void append(std::string& text, Reduction reduction);
+
+// Integers wrap, and NaN prevails.
+template <typename T>
+constexpr T reduced(Reduction reduction, T a, T b) {
+  using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  if (reduction == Reduction::sum) return static_cast<T>(static_cast<Wrapping>(a) + static_cast<Wrapping>(b));
+  if (reduction == Reduction::product) return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b));
+  const bool a_is_nan = a != a;  // NOLINT(misc-redundant-expression)
+  return (reduction == Reduction::max ? a > b : a < b) || a_is_nan ? a : b;
+}
 
 struct ExchangeProblem {
   int64_t rows = 0;
@@ -27,7 +39,7 @@ struct ExchangeProblem {
   Matrix output{};
 
   // An FP8 piece is its fp32 scale and then its codes.
-  [[nodiscard]] int64_t piece_bytes() const {
+  [[nodiscard]] constexpr int64_t piece_bytes() const {
     if (kind == ExchangeKind::plain) return bytes_of(output.type(), kPieceColumns);
     return kind == ExchangeKind::int8 ? kPieceColumns : kPieceColumns + bytes_of(DataType::float32);
   }

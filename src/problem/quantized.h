@@ -16,7 +16,7 @@ struct GroupScales {
   int64_t rows_covered = 1;
   int64_t batch_rows = 1;  // blocks of rows start anew in each batch
 
-  explicit operator bool() const { return static_cast<bool>(values); }
+  constexpr explicit operator bool() const { return static_cast<bool>(values); }
   [[nodiscard]] constexpr bool whole_tensor() const { return rows_covered == kAllRows; }
   [[nodiscard]] constexpr bool mx() const { return depth == kMxDepth; }
 

@@ -1,0 +1,17 @@
+// Two's complement bytes, in the form of the other formats.
+#pragma once
+
+#include "formats/float32.h"
+
+namespace qfuse::formats {
+
+struct Int8 {
+  static constexpr float kLargest = 127;
+
+  static constexpr float decode(uint8_t code) { return static_cast<int8_t>(code); }
+
+  // Ties to even; saturates. NaN gives 0.
+  static constexpr uint8_t encode(float value) { return nearest_integer(value, -128, kLargest); }
+};
+
+}  // namespace qfuse::formats
