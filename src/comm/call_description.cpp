@@ -19,6 +19,7 @@ void append(std::string& text, const CallDescription& call) {
   if (call.exchange == ExchangeKind::int8) text += cat(" and communication scales that hash to ", call.scales_hash);
   if (call.operation == all_reduce || call.operation == reduce_scatter) text += cat(" by ", call.reduction);
   if (call.operation == broadcast) text += cat(" from root ", call.root);
+  if (call.on_gpu != 0) text += ", on a GPU";
 }
 
 }  // namespace qfuse::comm

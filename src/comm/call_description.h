@@ -14,7 +14,8 @@ struct CallDescription {
   DataType type = DataType::uint8;
   ExchangeKind exchange = ExchangeKind::plain;
   Reduction reduction = Reduction::sum;
-  int32_t root = 0;
+  int16_t root = 0;
+  int16_t on_gpu = 0;  // 1 if the data goes from GPU to GPU, and not through the transport
   int64_t rows = 1;
   int64_t columns = 0;  // the count of a plain collective
   uint64_t scales_hash = 0;
