@@ -15,7 +15,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-# The library looks for its MPI part beside the file that holds it, so programs and libraries share one folder.
+# The library looks for its MPI and CUDA parts beside the file that holds it, so programs and libraries share one folder.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_compile_options(-Wall -Wextra -ffp-contract=off)
@@ -25,6 +25,7 @@ set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI COMPONENTS CXX)
 
 add_subdirectory(src)
+include(cmake/Cuda.cmake)
 include(cmake/Install.cmake)
 
 if(QFUSE_TESTS)

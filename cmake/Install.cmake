@@ -2,9 +2,11 @@
 include(CMakePackageConfigHelpers)
 
 install(TARGETS qfuse qfuse_cann EXPORT qfuse LIBRARY DESTINATION lib)
-if(TARGET qfuse_mpi)
-  install(TARGETS qfuse_mpi LIBRARY DESTINATION lib)
-endif()
+foreach(optional qfuse_mpi qfuse_cuda)
+  if(TARGET ${optional})
+    install(TARGETS ${optional} LIBRARY DESTINATION lib)
+  endif()
+endforeach()
 install(DIRECTORY include/qfuse DESTINATION include)
 
 install(EXPORT qfuse NAMESPACE qfuse:: FILE qfuse-config.cmake DESTINATION lib/cmake/qfuse)

@@ -20,7 +20,7 @@ struct ContextOptions {
   // From 1 to 1024, the caller's included. 0 means QFUSE_THREADS, or else the cores that affinity and the cgroup
   // quota allow, divided among the ranks that this process's communicators have on the host.
   int threads = 0;
-  // All views given with this context must be on it.
+  // All views given with this context must be on it. docs/cuda.md says what differs on a GPU.
   Device device{};
   // For a CUDA device, the cudaStream_t on which work is queued; null is the default stream. It must outlive the calls.
   void* stream = nullptr;
@@ -31,7 +31,7 @@ struct ContextOptions {
 };
 
 // A context serves one thread at a time, and contexts share nothing. Keep one for many calls: its threads start at
-// first use and sleep while idle. It keeps working in a forked child.
+// first use and sleep while idle. On the CPU it keeps working in a forked child.
 class [[gnu::visibility("default")]] Context {
  public:
   explicit Context(const ContextOptions& options = {});

@@ -16,7 +16,7 @@ namespace qfuse {
 // "shm", and "mpi" if its library loads.
 [[gnu::visibility("default")]] std::vector<std::string> transports();
 
-// The kinds of device that can run the operators here. "cpu" is always among them.
+// The kinds of device that can run the operators here: "cpu", and "cuda" if its library loads and finds a GPU.
 [[gnu::visibility("default")]] std::vector<std::string> backends();
 
 }  // namespace qfuse

@@ -1,6 +1,7 @@
 #include "api/argument.h"
 
 #include "core/error.h"
+#include "cuda/reach.h"
 
 namespace qfuse::api {
 namespace {
@@ -28,27 +29,29 @@ bool starts_rows_on_bytes(const View& view) {
 
 }  // namespace
 
-Argument::Argument(const View& view, std::string_view name, Types allowed, std::string_view reason, Use use)
-    : NamedView(name) {
-  check(view, allowed, reason, use);
-}
-
-Argument::Argument(const std::optional<View>& view, std::string_view name, Types allowed, std::string_view reason,
+Argument::Argument(Device device, const View& view, std::string_view name, Types allowed, std::string_view reason,
                    Use use)
     : NamedView(name) {
-  if (view) check(*view, allowed, reason, use);
+  check(device, view, allowed, reason, use);
 }
 
-void Argument::check(const View& view, Types allowed, std::string_view reason, Use use) {
+Argument::Argument(Device device, const std::optional<View>& view, std::string_view name, Types allowed,
+                   std::string_view reason, Use use)
+    : NamedView(name) {
+  if (view) check(device, *view, allowed, reason, use);
+}
+
+void Argument::check(Device device, const View& view, Types allowed, std::string_view reason, Use use) {
   if (std::ranges::find(allowed, view.type) == allowed.end()) {
     refuse(name(), " has type ", view.type, ", but must have ", listed_once(allowed), reason);
   }
-  require(view.device == Device{}, name(), " is on ", view.device, ", but must be on the context's device, ", Device{});
+  require(view.device == device, name(), " is on ", view.device, ", but must be on the context's device, ", device);
   require(view.writable || use == Use::input, name(), " is read-only, but is an output");
   adopt(view, use == Use::output);
   if (elements() == 0) return;
   const CheckedSize extent = span();
   expect_data_for(extent);
+  if (device.kind == Device::Kind::cuda) cuda::expect_in_reach(view.data, name(), device.index);
   bytes_ = bytes_of(type(), extent.value());
   require(use == Use::input || axes_nest(view), name(), " has shape ", shape(), " and strides ", view.strides,
           ", but an output's dimensions may not overlap or interleave");

@@ -13,17 +13,18 @@ enum class Use : uint8_t { input, output };
 
 class Argument : public NamedView {
  public:
-  // A reason is added to the message about the type as it is.
-  Argument(const View& view, std::string_view name, Types allowed, std::string_view reason = "", Use use = Use::input);
-  Argument(const std::optional<View>& view, std::string_view name, Types allowed, std::string_view reason = "",
+  // `device` is the context's. A reason is added to the message about the type as it is.
+  Argument(Device device, const View& view, std::string_view name, Types allowed, std::string_view reason = "",
            Use use = Use::input);
+  Argument(Device device, const std::optional<View>& view, std::string_view name, Types allowed,
+           std::string_view reason = "", Use use = Use::input);
 
   // For an output. Only overlaps that are certain are found: those of tensors without gaps, and a shared start.
   void expect_apart_from(const Argument& other) const;
   void expect_same_as_or_apart_from(const Argument& other) const;
 
  private:
-  void check(const View& view, Types allowed, std::string_view reason, Use use);
+  void check(Device device, const View& view, Types allowed, std::string_view reason, Use use);
 
   int64_t bytes_ = 0;  // from the first element to the end of the last
 };

@@ -11,15 +11,23 @@ namespace {
 
 using api::Argument;
 
+constexpr Device kCpu;
+
+cpu::Context& cpu_of(const ops::Processor& processor) {
+  if (processor.gpu == nullptr) return processor.cpu;
+  fail(ErrorCode::unavailable, "context is on ", processor.device(),
+       ", but calibration runs only on the CPU; copy the samples there, and the scales back");
+}
+
 ops::CalibrationProblem check(std::span<const View> partials, const ExchangeScales& scales, api::Use use) {
   require(!partials.empty() && partials.size() <= kMaxRanks, "partials has ", partials.size(),
           " views, but must have from 1 to ", kMaxRanks);
-  const Argument first(partials[0], "partials[0]", api::kLayerFloats);
+  const Argument first(kCpu, partials[0], "partials[0]", api::kLayerFloats);
   first.expect_rank(1, kMaxRank);
   first.expect_not_empty();
   constexpr std::string_view kAsFirst = ", as partials[0] has";
-  const Argument partial_steps(scales.partial, "scales.partial", {first.type()}, kAsFirst, use);
-  const Argument sum_steps(scales.sum, "scales.sum", {first.type()}, kAsFirst, use);
+  const Argument partial_steps(kCpu, scales.partial, "scales.partial", {first.type()}, kAsFirst, use);
+  const Argument sum_steps(kCpu, scales.sum, "scales.sum", {first.type()}, kAsFirst, use);
   ops::CalibrationProblem problem{product_of(without_last(first.shape())), first.shape().back(), {}, {}, {}};
   for (const Argument* steps : {&partial_steps, &sum_steps})
     steps->expect_shape({{problem.columns}}, ", one for each column");
@@ -27,7 +35,7 @@ ops::CalibrationProblem check(std::span<const View> partials, const ExchangeScal
   problem.sum_scales = sum_steps.matrix(1);
   for (size_t index = 0; index < partials.size(); ++index) {
     const std::string name = cat("partials[", index, "]");
-    const Argument partial(partials[index], name, {first.type()}, kAsFirst);
+    const Argument partial(kCpu, partials[index], name, {first.type()}, kAsFirst);
     partial.expect_shape({first.shape()}, kAsFirst);
     problem.partials.push_back(partial.matrix(1));
     if (use == api::Use::input) continue;
@@ -43,7 +51,8 @@ ops::CalibrationProblem check(std::span<const View> partials, const ExchangeScal
 Clipping calibrate(Context& context, std::span<const View> partials, const ExchangeScales& scales,
                    const CalibrationOptions& options) {
   Clipping clipping;
-  api::run_call(context, options.comm, [&](cpu::Context& cpu, comm::Communicator* group) {
+  api::run_call(context, options.comm, [&](const ops::Processor& processor, comm::Communicator* group) {
+    cpu::Context& cpu = cpu_of(processor);
     require(options.headroom > 0 && std::isfinite(options.headroom), "headroom is ", options.headroom,
             ", but must be a finite number above 0");
     const ops::CalibrationProblem problem = check(partials, scales, api::Use::output);
@@ -56,7 +65,8 @@ Clipping calibrate(Context& context, std::span<const View> partials, const Excha
 Clipping count_clipping(Context& context, std::span<const View> partials, const ExchangeScales& scales,
                         Communicator* comm) {
   Clipping clipping;
-  api::run_call(context, comm, [&](cpu::Context& cpu, comm::Communicator* group) {
+  api::run_call(context, comm, [&](const ops::Processor& processor, comm::Communicator* group) {
+    cpu::Context& cpu = cpu_of(processor);
     clipping = ops::count_clipping(cpu, group, check(partials, scales, api::Use::input));
   });
   return clipping;

@@ -22,9 +22,9 @@ class AtEnd {
 
 }  // namespace
 
-void run_call(Context& context, FunctionRef<void(cpu::Context&)> body) {
+void run_call(Context& context, FunctionRef<void(const ops::Processor&)> body) {
   detail::ContextState& state = detail::Access::state(context);
-  cpu::Context& cpu = state.claim();
+  const ops::Processor processor = state.claim();
   femode_t callers_modes;
   fegetmode(&callers_modes);
   fesetmode(FE_DFL_MODE);
@@ -32,16 +32,17 @@ void run_call(Context& context, FunctionRef<void(cpu::Context&)> body) {
     fesetmode(&callers_modes);
     state.release();
   });
-  body(cpu);
+  body(processor);
 }
 
-void run_call(Context& context, Communicator* comm, FunctionRef<void(cpu::Context&, comm::Communicator*)> body) {
-  if (comm == nullptr) return run_call(context, [&](cpu::Context& cpu) { body(cpu, nullptr); });
+void run_call(Context& context, Communicator* comm,
+              FunctionRef<void(const ops::Processor&, comm::Communicator*)> body) {
+  if (comm == nullptr) return run_call(context, [&](const ops::Processor& processor) { body(processor, nullptr); });
   detail::CommunicatorState& state = detail::Access::state(*comm);
   require(!state.busy.exchange(true), "comm is in use by another call, but serves one at a time");
   const AtEnd release([&] { state.busy = false; });
   try {
-    run_call(context, [&](cpu::Context& cpu) { body(cpu, state.group.get()); });
+    run_call(context, [&](const ops::Processor& processor) { body(processor, state.group.get()); });
   } catch (const std::exception& error) {
     state.group->abandon(error.what());
     throw;

@@ -6,7 +6,6 @@
 #include "comm/groups.h"
 #include "comm/shm/root.h"
 #include "core/error.h"
-#include "ops/all_reduce.h"
 
 namespace qfuse {
 
@@ -55,25 +54,27 @@ void Communicator::abandon(std::string_view reason) {
 
 void all_reduce(Context& context, Communicator& comm, const View& input, const View& output,
                 const AllReduceOptions& options) {
-  api::run_call(context, &comm, [&](cpu::Context& cpu, comm::Communicator* group) {
+  api::run_call(context, &comm, [&](const ops::Processor& processor, comm::Communicator* group) {
     using enum DataType;
     static constexpr Types kNumbers{float32, float16, bfloat16, float64, int8,   int16,
                                     int32,   int64,   uint8,    uint16,  uint32, uint64};
     const bool plain = options.exchange == Exchange::plain;
     const auto as_row = [](const View& view) { return view.rank() == 0 ? repeated(view, 0, 1) : view; };
-    const api::Argument source(as_row(input), "input", plain ? kNumbers : api::kLayerFloats, " for this exchange");
-    const api::Argument target(as_row(output), "output", {source.type()}, ", as input has", api::Use::output);
+    const Device device = processor.device();
+    const bool on_cpu = processor.gpu == nullptr;
+    const api::Argument source(device, as_row(input), "input", plain && on_cpu ? kNumbers : api::kLayerFloats,
+                               on_cpu ? " for this exchange" : " on a GPU");
+    const api::Argument target(device, as_row(output), "output", {source.type()}, ", as input has", api::Use::output);
     target.expect_shape({source.shape()}, ", as input has");
     target.expect_same_as_or_apart_from(source);
 
-    ExchangeProblem problem =
+    const ExchangeProblem problem =
         api::check_exchange(target, options.exchange, options.exchange_scales, ExchangeKind::e4m3);
-    const comm::CallDescription description = ops::describe(comm::Operation::all_reduce, problem);
+    if (!plain) return processor.all_reduce(*group, problem, problem, source.matrix(1));
     // Rows mean nothing to the plain exchange, and short ones would each take a whole piece.
-    if (plain) problem = {.rows = 1, .columns = target.elements(), .output = target.matrix(target.rank())};
-    group->run(description, [&](comm::Call& call) {
-      ops::all_reduce(cpu, call, problem, source.matrix(plain ? source.rank() : 1));
-    });
+    processor.all_reduce(*group, problem,
+                         {.rows = 1, .columns = target.elements(), .output = target.matrix(target.rank())},
+                         source.matrix(source.rank()));
   });
 }
 

@@ -4,27 +4,35 @@
 #include "core/cores.h"
 #include "core/error.h"
 #include "cpu/kernel_table.h"
+#include "cuda/context.h"
 
 namespace qfuse {
 namespace detail {
 
-ContextState::ContextState(const ContextOptions& options) : threads_(options.threads) {
+ContextState::ContextState(const ContextOptions& options) : threads_(options.threads), device_(options.device) {
   require(threads_ >= 0 && threads_ <= kMaxThreads, "threads is ", threads_, ", but must be from 1 to ", kMaxThreads,
           ", or 0 for the default");
-  if (options.device != Device{})
-    fail(ErrorCode::unavailable, "device is ", options.device, ", but only the CPU is available");
+  if (device_.kind == Device::Kind::cuda) {
+    gpu_ = std::make_unique<cuda::Context>(device_.index, options.stream);
+  } else {
+    require(device_ == Device{}, "device is ", device_, ", but must be cpu or a CUDA device");
+    require(options.stream == nullptr, "stream is given, but only a CUDA device takes one");
+  }
   cpu_ = std::make_unique<cpu::Context>(cpu::kernels_in_force(), 1, options.run_on_threads);
 }
 
-// A forked child has none of the pool's threads, so it can neither use nor join them.
+// A forked child has none of the pool's threads, so it can neither use nor join them. Nor does CUDA work there.
 ContextState::~ContextState() {
-  if (process_.inherited()) std::ignore = cpu_.release();
+  if (!process_.inherited()) return;
+  std::ignore = cpu_.release();
+  std::ignore = gpu_.release();
 }
 
 int ContextState::threads() const { return threads_ > 0 ? threads_ : thread_share(); }
 
-cpu::Context& ContextState::claim() {
+ops::Processor ContextState::claim() {
   if (process_.inherited()) {
+    require(!gpu_, "context is on ", device_, " and was made before a fork, but only its own process may use it");
     auto fresh = std::make_unique<cpu::Context>(cpu_->kernels(), 1);
     std::ignore = std::exchange(cpu_, std::move(fresh)).release();
     process_ = {};
@@ -34,7 +42,7 @@ cpu::Context& ContextState::claim() {
   require(!busy_.exchange(true, std::memory_order_acquire),
           "context is in use by another call, but serves one at a time");
   cpu_->set_threads(count);
-  return *cpu_;
+  return {*cpu_, gpu_.get()};
 }
 
 ContextState& Access::state(const Context& context) {

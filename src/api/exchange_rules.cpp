@@ -18,7 +18,7 @@ ExchangeProblem check_exchange(const Argument& output, Exchange exchange, const 
                                                               : ExchangeKind::plain,
                           .output = output.matrix(1)};
   const auto checked = [&](const View& view, std::string_view name) {
-    const Argument steps(view, name, {output.type()}, ", as output has");
+    const Argument steps(output.view().device, view, name, {output.type()}, ", as output has");
     steps.expect_shape({{problem.columns}}, ", one for each column of output");
     output.expect_apart_from(steps);
     return steps.matrix(1);

@@ -2,6 +2,7 @@
 
 #include "comm/groups.h"
 #include "cpu/kernel_table.h"
+#include "cuda/gpus.h"
 
 namespace qfuse {
 
@@ -14,6 +15,9 @@ std::vector<std::string> transports() {
   return {"shm"};
 }
 
-std::vector<std::string> backends() { return {"cpu"}; }
+std::vector<std::string> backends() {
+  if (cuda::is_available()) return {"cpu", "cuda"};
+  return {"cpu"};
+}
 
 }  // namespace qfuse

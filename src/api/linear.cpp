@@ -4,7 +4,6 @@
 #include "api/exchange_rules.h"
 #include "api/weights.h"
 #include "core/error.h"
-#include "ops/matmul_all_reduce.h"
 
 namespace qfuse {
 namespace {
@@ -30,8 +29,8 @@ void expect_partners(Scheme x, Scheme weight) {
 // Checks a call, one part after the other.
 class Rules {
  public:
-  Rules(const CheckedWeight& weight, const View& output)
-      : weight_(weight), output_(output, "output", api::kLayerFloats, "", api::Use::output) {
+  Rules(Device device, const CheckedWeight& weight, const View& output)
+      : device_(device), weight_(weight), output_(device, output, "output", api::kLayerFloats, "", api::Use::output) {
     weight.describe(problem_.product);
     if (!weight.given) return;
     output_.expect_apart_from(weight.given->codes);
@@ -39,7 +38,7 @@ class Rules {
   }
 
   void take(const Quantized& x) {
-    const api::QuantizedArgument given(x, {"x", "x.codes", "x.scales"});
+    const api::QuantizedArgument given(device_, x, {"x", "x.codes", "x.scales"});
     expect_partners({given.codes.type(), x.granularity}, weight_.scheme);
     take_elements(given.codes);
     output_.expect_apart_from(given.scales);
@@ -53,7 +52,7 @@ class Rules {
 
   void take(const View& x) {
     require(weight_.scheme.type != int8, "x is not quantized, but beside an int8 weight must be quantized to int8");
-    take_elements(Argument(x, "x", {bfloat16}, ", or be quantized"));
+    take_elements(Argument(device_, x, "x", {bfloat16}, ", or be quantized"));
   }
 
   const MatmulProblem& finish(const LinearOptions& options) {
@@ -81,7 +80,7 @@ class Rules {
 
   [[nodiscard]] Matrix per_column(const std::optional<View>& view, std::string_view name, Types types) const {
     if (!view) return {};
-    const Argument term(*view, name, types);
+    const Argument term(device_, *view, name, types);
     term.expect_shape({{problem_.product.n}}, ", one for each column of output");
     output_.expect_apart_from(term);
     return term.matrix(1);
@@ -89,26 +88,24 @@ class Rules {
 
   [[nodiscard]] Matrix like_output(const std::optional<View>& view, std::string_view name) const {
     if (!view) return {};
-    const Argument term(*view, name, {output_.type()}, ", as output has");
+    const Argument term(device_, *view, name, {output_.type()}, ", as output has");
     term.expect_shape({output_.shape()}, ", as output has");
     output_.expect_same_as_or_apart_from(term);
     return term.matrix(1);
   }
 
+  Device device_;
   const CheckedWeight& weight_;
   Argument output_;
   MatmulProblem problem_;
 };
 
-CheckedWeight checked(const Quantized& weight, const cpu::Context& /*cpu*/) { return CheckedWeight(weight); }
-CheckedWeight checked(const Packed& weight, const cpu::Context& cpu) { return {weight, cpu.kernels()}; }
-
 void run_linear(Context& context, const auto& x, const auto& weight, const View& output, const LinearOptions& options) {
-  api::run_call(context, options.comm, [&](cpu::Context& cpu, comm::Communicator* group) {
-    const CheckedWeight checked_weight = checked(weight, cpu);
-    Rules rules(checked_weight, output);
+  api::run_call(context, options.comm, [&](const ops::Processor& processor, comm::Communicator* group) {
+    const CheckedWeight checked_weight(processor, weight);
+    Rules rules(processor.device(), checked_weight, output);
     rules.take(x);
-    ops::matmul_all_reduce(cpu, group, rules.finish(options));
+    processor.matmul_all_reduce(group, rules.finish(options));
   });
 }
 

@@ -3,7 +3,6 @@
 #include "api/call.h"
 #include "api/quantized_argument.h"
 #include "core/error.h"
-#include "cpu/norm.h"
 
 namespace qfuse {
 namespace {
@@ -17,13 +16,14 @@ constexpr std::string_view kAsGamma = ", as gamma has";
 // Checks a call: the inputs first, and then each output against all that came before.
 class Rules {
  public:
-  explicit Rules(const NormInputs& inputs)
-      : x_(inputs.x, "x", api::kLayerFloats),
-        residual_(inputs.residual, "residual", {x_.type()}, kAsX),
-        gamma_(inputs.gamma, "gamma", {x_.type()}, kAsX),
-        beta_(inputs.beta, "beta", {x_.type()}, kAsX),
-        bias_(inputs.bias, "bias", {x_.type()}, kAsX),
-        smoothing_(inputs.smoothing, "smoothing", {x_.type()}, kAsX) {
+  Rules(Device device, const NormInputs& inputs)
+      : device_(device),
+        x_(device, inputs.x, "x", api::kLayerFloats),
+        residual_(device, inputs.residual, "residual", {x_.type()}, kAsX),
+        gamma_(device, inputs.gamma, "gamma", {x_.type()}, kAsX),
+        beta_(device, inputs.beta, "beta", {x_.type()}, kAsX),
+        bias_(device, inputs.bias, "bias", {x_.type()}, kAsX),
+        smoothing_(device, inputs.smoothing, "smoothing", {x_.type()}, kAsX) {
     x_.expect_rank(1, kMaxRank);
     gamma_.expect_rank(1, x_.rank(), ", which are x's last");
     gamma_.expect_shape({last_of(x_.shape(), axes_)}, ", x's last dimensions");
@@ -50,7 +50,7 @@ class Rules {
             "neither quantized nor static_quantized is given, but one of them is needed");
     require(outputs.quantized || !smoothing_, "smoothing is given, but only dynamic quantization takes it");
 
-    const Argument sum(outputs.sum, "sum", {x_.type()}, kAsX, Use::output);
+    const Argument sum(device_, outputs.sum, "sum", {x_.type()}, kAsX, Use::output);
     sum.expect_shape({x_.shape()}, kAsX);
     sum.expect_same_as_or_apart_from(x_);
     sum.expect_same_as_or_apart_from(residual_);
@@ -59,8 +59,8 @@ class Rules {
 
     std::optional<api::QuantizedArgument> dynamic;
     if (outputs.quantized) {
-      take(dynamic.emplace(*outputs.quantized, api::QuantizedNames{"quantized", "quantized.codes", "quantized.scales"},
-                           Use::output),
+      take(dynamic.emplace(device_, *outputs.quantized,
+                           api::QuantizedNames{"quantized", "quantized.codes", "quantized.scales"}, Use::output),
            sum);
     }
     if (outputs.static_quantized) take(*outputs.static_quantized, sum, dynamic);
@@ -88,9 +88,9 @@ class Rules {
   }
 
   void take(const StaticQuantized& result, const Argument& sum, const std::optional<api::QuantizedArgument>& dynamic) {
-    const Argument codes(result.codes, "static_quantized.codes", {DataType::int8}, "", Use::output);
-    const Argument scales(result.scales, "static_quantized.scales", {x_.type(), DataType::float32});
-    const Argument zero_points(result.zero_points, "static_quantized.zero_points", {scales.type()},
+    const Argument codes(device_, result.codes, "static_quantized.codes", {DataType::int8}, "", Use::output);
+    const Argument scales(device_, result.scales, "static_quantized.scales", {x_.type(), DataType::float32});
+    const Argument zero_points(device_, result.zero_points, "static_quantized.zero_points", {scales.type()},
                                ", as the scales have");
     codes.expect_shape({x_.shape()}, kAsX);
     expect_apart(codes, sum);
@@ -113,6 +113,7 @@ class Rules {
     return given.matrix(axes_);
   }
 
+  Device device_;
   Argument x_;
   Argument residual_;
   Argument gamma_;
@@ -127,7 +128,9 @@ class Rules {
 
 void add_norm_quant(Context& context, const NormInputs& inputs, const NormOutputs& outputs,
                     const NormOptions& options) {
-  api::run_call(context, [&](cpu::Context& cpu) { cpu::add_norm_quant(cpu, Rules(inputs).finish(outputs, options)); });
+  api::run_call(context, [&](const ops::Processor& processor) {
+    processor.add_norm_quant(Rules(processor.device(), inputs).finish(outputs, options));
+  });
 }
 
 }  // namespace qfuse

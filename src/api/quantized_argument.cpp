@@ -53,10 +53,10 @@ GroupScales group_scales(const View& scales, const Dims& shape, Granularity gran
   }
 }
 
-QuantizedArgument::QuantizedArgument(const Quantized& quantized, const QuantizedNames& names, Use use)
+QuantizedArgument::QuantizedArgument(Device device, const Quantized& quantized, const QuantizedNames& names, Use use)
     : granularity(quantized.granularity),
-      codes(quantized.codes, names.codes, kCodeTypes, "", use),
-      scales(quantized.scales, names.scales, scale_types(granularity, use), " for its granularity", use) {
+      codes(device, quantized.codes, names.codes, kCodeTypes, "", use),
+      scales(device, quantized.scales, names.scales, scale_types(granularity, use), " for its granularity", use) {
   const Dims wanted = scales_shape(names.whole, codes.shape(), {codes.type(), granularity});
   if (use == Use::output) scales.expect_apart_from(codes);
   if (granularity == Granularity::tensor) {

@@ -18,7 +18,7 @@ struct QuantizedNames {
 };
 
 struct QuantizedArgument {
-  QuantizedArgument(const Quantized& quantized, const QuantizedNames& names, Use use = Use::input);
+  QuantizedArgument(Device device, const Quantized& quantized, const QuantizedNames& names, Use use = Use::input);
 
   [[nodiscard]] QuantizedMatrix matrix() const;
   // For an output.

@@ -5,7 +5,7 @@
 
 #include "comm/communicator.h"
 #include "core/forks.h"
-#include "cpu/context.h"
+#include "ops/processor.h"
 #include "problem/matmul.h"
 #include "qfuse/linear.h"
 
@@ -19,16 +19,19 @@ class ContextState {
   ~ContextState();
 
   [[nodiscard]] int threads() const;
+  [[nodiscard]] Device device() const { return device_; }
 
   // For the length of one call. Throws if another is under way.
-  cpu::Context& claim();
+  ops::Processor claim();
   void release() { busy_.store(false, std::memory_order_release); }
 
  private:
   int threads_;
+  Device device_;
   ProcessMark process_;
   std::atomic<bool> busy_ = false;
   std::unique_ptr<cpu::Context> cpu_;
+  std::unique_ptr<cuda::Context> gpu_;  // null on the CPU
 };
 
 struct CommunicatorState {
@@ -37,12 +40,14 @@ struct CommunicatorState {
 };
 
 struct PackedState {
-  const cpu::Kernels* kernels;
+  Device device;
+  const cpu::Kernels* kernels;  // null on a GPU
   Dims shape;
   Scheme scheme;
-  Buffer memory;
-  std::vector<float> scales;  // any but MX scales, row-major
-  Dims scales_shape;
+  Weights codes{};
+  View scales{};  // those that are not with the codes
+  int64_t bytes = 0;
+  std::shared_ptr<void> memory{};
 };
 
 // Each throws for an object that was moved from.

@@ -2,15 +2,15 @@
 #pragma once
 
 #include "api/quantized_argument.h"
-#include "cpu/kernels.h"
+#include "ops/processor.h"
 #include "problem/matmul.h"
 #include "qfuse/linear.h"
 
 namespace qfuse::api {
 
 struct CheckedWeight {
-  explicit CheckedWeight(const Quantized& weight);
-  CheckedWeight(const Packed& weight, const cpu::Kernels& kernels);
+  CheckedWeight(const ops::Processor& processor, const Quantized& weight);
+  CheckedWeight(const ops::Processor& processor, const Packed& weight);
 
   // Fills in all that depends on the weight alone.
   void describe(ProductProblem& product) const;

@@ -23,4 +23,9 @@ void Buffer::reserve(int64_t size) {
   *this = Buffer(size);
 }
 
+std::shared_ptr<std::byte> shared_buffer(int64_t size) {
+  const auto buffer = std::make_shared<Buffer>(size);
+  return {buffer, buffer->data()};
+}
+
 }  // namespace qfuse

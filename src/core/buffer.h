@@ -29,4 +29,7 @@ class Buffer {
   int64_t size_ = 0;
 };
 
+// A new Buffer's bytes, which keep it alive.
+std::shared_ptr<std::byte> shared_buffer(int64_t size);
+
 }  // namespace qfuse

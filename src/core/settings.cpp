@@ -18,6 +18,7 @@ namespace {
 constexpr std::array<std::string_view, 5> kIsaWords{"", "portable", "avx2", "avx512", "neon"};
 constexpr std::array<std::string_view, 3> kChipWords{"", "Ascend950", "Ascend910B"};
 constexpr std::array<std::string_view, 2> kTransportWords{"shm", "mpi"};
+constexpr std::array<std::string_view, 2> kBackendWords{"cpu", "cuda"};
 
 // One lock-free word, so that a fork can never find it half written. No devices means not read yet.
 constinit std::atomic<uint64_t> settings_in_force{0};
@@ -45,12 +46,12 @@ std::optional<Number> parsed(std::string_view text) {
   return value;
 }
 
-int read_count(const char* name, int most, int otherwise) {
+int16_t read_count(const char* name, int most, int16_t otherwise) {
   const std::string_view given = variable(name);
   if (given.empty()) return otherwise;
   const int count = parsed<int>(given).value_or(0);
   require(count >= 1 && count <= most, name, " is ", Quoted{given}, ", but must be a whole number from 1 to ", most);
-  return count;
+  return static_cast<int16_t>(count);
 }
 
 Seconds read_seconds(const char* name, bool zero_is_forever, Seconds otherwise) {
@@ -73,6 +74,7 @@ Settings read_settings() {
   read_choice("QFUSE_ISA", kIsaWords, result.isa);
   read_choice("QFUSE_SOC", kChipWords, result.chip);
   read_choice("QFUSE_TRANSPORT", kTransportWords, result.transport);
+  read_choice("QFUSE_BACKEND", kBackendWords, result.backend);
   result.devices = read_count("QFUSE_DEVICES", kMaxRanks, result.devices);
   result.threads = read_count("QFUSE_THREADS", kMaxThreads, result.threads);
   return result;

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/waiting.h"
+#include "qfuse/view.h"
 
 namespace qfuse {
 
@@ -22,8 +23,9 @@ struct Settings {
   Isa isa = Isa::best;                                     // QFUSE_ISA
   Chip chip = Chip::any;                                   // QFUSE_SOC
   TransportKind transport = TransportKind::shared_memory;  // QFUSE_TRANSPORT
-  uint8_t devices = 8;                                     // QFUSE_DEVICES
-  int32_t threads = 0;                                     // QFUSE_THREADS; 0 for a share of the cores
+  Device::Kind backend = Device::Kind::cpu;                // QFUSE_BACKEND
+  int16_t devices = 8;                                     // QFUSE_DEVICES
+  int16_t threads = 0;                                     // QFUSE_THREADS; 0 for a share of the cores
 };
 
 Settings read_settings();

@@ -4,6 +4,7 @@
 #include "cann/runtime/devices.h"
 #include "cann/runtime/memory.h"
 #include "core/cores.h"
+#include "cuda/reach.h"
 
 namespace qfuse::cann {
 namespace {
@@ -28,11 +29,21 @@ class Executor {
       check_room(workspace, plan_.workspace_bytes, "workspace");
     }
     if (!std::ranges::equal(tensors_, planned_addresses_, {}, address_of)) replan();
-    plan_.queue(*find_stream(stream), static_cast<std::byte*>(workspace));
+    const auto target = find_stream(stream);
+    if (const auto gpu = target->gpu()) expect_on(*gpu, workspace);
+    plan_.queue(*target, static_cast<std::byte*>(workspace));
   }
 
  private:
   static void* address_of(const Tensor& tensor) { return tensor ? tensor.address->load() : nullptr; }
+
+  // The first phase has refused the host's memory, but could not know on which GPU the work would run.
+  void expect_on(int gpu, const void* workspace) const {
+    if (plan_.workspace_bytes > 0) cuda::expect_in_reach(workspace, "workspace", gpu);
+    for (const void* address : planned_addresses_) {
+      if (address != nullptr && cuda::gpu_holding(address)) cuda::expect_in_reach(address, "a tensor of executor", gpu);
+    }
+  }
 
   void replan() {
     std::vector<void*> addresses(tensors_.size());
@@ -88,11 +99,11 @@ aclnnStatus second_phase(const char* operation, void* workspace, uint64_t size, 
   });
 }
 
-Plan local_plan(std::function<void(cpu::Context&, std::byte* workspace)> work, int64_t workspace_bytes) {
+Plan local_plan(std::function<void(const ops::Processor&, std::byte* workspace)> work, int64_t workspace_bytes) {
   const auto queue = [work = std::move(work)](Stream& stream, std::byte* workspace) {
-    stream.push({.run = [work, workspace, threads = thread_share()](cpu::Context& context) {
-      context.set_threads(threads);
-      work(context, workspace);
+    stream.push({.run = [work, workspace, threads = thread_share()](const ops::Processor& processor) {
+      processor.cpu.set_threads(threads);
+      work(processor, workspace);
     }});
   };
   return {queue, workspace_bytes};

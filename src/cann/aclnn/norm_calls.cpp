@@ -3,7 +3,6 @@
 #include "cann/aclnn/executor.h"
 #include "cann/aclnn/norm_rules.h"
 #include "cann/chip_profiles.h"
-#include "cpu/norm.h"
 
 using namespace qfuse;
 using namespace qfuse::cann;
@@ -49,7 +48,7 @@ aclnnStatus aclnnAddLayerNormQuantGetWorkspaceSize(const aclTensor* x1, const ac
       const auto problem = std::make_shared<const NormProblem>(check_norm(
           {t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8], t[9], t[10], t[11], t[12], t[13]}, options));
       return local_plan(
-          [problem](cpu::Context& context, std::byte* /*workspace*/) { cpu::add_norm_quant(context, *problem); });
+          [problem](const ops::Processor& processor, std::byte* /*workspace*/) { processor.add_norm_quant(*problem); });
     });
   });
 }

@@ -1,6 +1,4 @@
 // The C calls that size and convert weights in NZ format.
-#include <cstring>
-
 #include "aclnnop/aclnn_trans_matmul_weight.h"
 #include "cann/aclnn/argument.h"
 #include "cann/aclnn/executor.h"
@@ -37,19 +35,6 @@ void calculate_size(const aclIntArray* shape_array, aclDataType given_type, uint
   *elements = size.value();
 }
 
-// The workspace holds the result until all of the source has been read.
-void convert(const Matrix& source, Nz nz, std::byte* workspace) {
-  std::memset(workspace, 0, nz.bytes());
-  for (int64_t row = 0; row < nz.rows; ++row) {
-    for (int64_t strip = 0; strip < nz.strips(); ++strip) {
-      const Range columns = Range{0, nz.columns}.slice(strip, Nz::kStripWidth);
-      std::array<std::byte, Nz::kStripWidth> spare{};
-      std::memcpy(workspace + nz.offset(row, columns.begin), source.read(row, columns, spare.data()), columns.size());
-    }
-  }
-  std::memcpy(source.at(0, 0), workspace, nz.bytes());
-}
-
 Plan plan_conversion(std::span<const Tensor> tensors) {
   using enum DataType;
   const Argument weight(tensors[0], "weight", {int8, e4m3, e5m2, hifloat8});
@@ -57,9 +42,11 @@ Plan plan_conversion(std::span<const Tensor> tensors) {
   weight.expect_not_empty();
   const Nz nz{weight.shape()[0], weight.shape()[1]};
   check_room(weight.view().data, nz.bytes(), "weight, padded for NZ as aclnnCalculateMatmulWeightSizeV2 says,");
-  return local_plan([source = weight.matrix(1), nz](cpu::Context& /*context*/,
-                                                    std::byte* workspace) { convert(source, nz, workspace); },
-                    nz.bytes());
+  return local_plan(
+      [problem = NzConversionProblem{weight.matrix(1), nz}](const ops::Processor& processor, std::byte* workspace) {
+        processor.convert_to_nz(problem, workspace);
+      },
+      nz.bytes());
 }
 
 std::shared_ptr<const Layout> converted(Layout layout) {

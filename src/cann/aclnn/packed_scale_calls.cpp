@@ -1,6 +1,4 @@
 // The C calls that pack float scales into the vendor's 64-bit words.
-#include <cstring>
-
 #include "aclnnop/aclnn_trans_quant_param_v2.h"
 #include "aclnnop/aclnn_trans_quant_param_v3.h"
 #include "cann/aclnn/argument.h"
@@ -28,12 +26,6 @@ Matrix as_row(const Argument& argument, int64_t length) {
   return {broadcast(argument.view(), length), 1};
 }
 
-float float_at(const Matrix& row, int64_t column) {
-  float value = 0;
-  if (row) std::memcpy(&value, row.at(0, column), sizeof value);
-  return value;
-}
-
 Plan plan_packing(std::span<const Tensor> tensors, PackedScale::Rounding rounding) {
   const Argument scale(tensors[0], "scale", {DataType::float32});
   const Argument offset(tensors[1], "offset", {DataType::float32});
@@ -45,14 +37,10 @@ Plan plan_packing(std::span<const Tensor> tensors, PackedScale::Rounding roundin
   const int64_t length = std::max(scales, offsets);
   require(out.elements() == length, "out has shape ", out.shape(), ", but must have ", length, " elements");
 
-  return local_plan([scale_row = as_row(scale, length), offset_row = as_row(offset, length),
-                     words = out.matrix(out.rank()), length,
-                     rounding](cpu::Context& /*context*/, std::byte* /*workspace*/) {
-    for (int64_t i = 0; i < length; ++i) {
-      const uint64_t word = PackedScale::encode(float_at(scale_row, i), float_at(offset_row, i), rounding);
-      std::memcpy(words.at(0, i), &word, sizeof word);
-    }
-  });
+  const ScalePackingProblem problem{length, as_row(scale, length), as_row(offset, length), out.matrix(out.rank()),
+                                    rounding};
+  return local_plan(
+      [problem](const ops::Processor& processor, std::byte* /*workspace*/) { processor.pack_scales(problem); });
 }
 
 void plan(const FirstPhase& phase, const aclTensor* scale, const aclTensor* offset, int64_t mode,

@@ -2,8 +2,8 @@
 #include "cann/hccl/rank.h"
 #include "cann/runtime/devices.h"
 #include "cann/runtime/memory.h"
+#include "cuda/reach.h"
 #include "hccl/hccl.h"
-#include "ops/collectives.h"
 
 using namespace qfuse;
 using namespace qfuse::cann;
@@ -70,8 +70,12 @@ HcclResult queue(const char* function, HcclComm comm, aclrtStream stream, Array 
     check_arrays(call, rank->communicator(), send, receive);
     const auto* from = static_cast<const std::byte*>(send.data);
     auto* to = static_cast<std::byte*>(const_cast<void*>(receive.data));
-    rank->queue(*find_stream(stream), [=](cpu::Context& context, comm::Communicator& communicator) {
-      ops::run_collective(context, communicator, call, from, to);
+    const auto target = find_stream(stream);
+    for (const Array& array : {send, receive}) {
+      if (target->gpu() && call.columns > 0) cuda::expect_in_reach(array.data, array.name, target->gpu());
+    }
+    rank->queue(*target, [=](const ops::Processor& processor, comm::Communicator& communicator) {
+      processor.run_collective(communicator, call, from, to);
     });
   });
 }
@@ -131,7 +135,7 @@ HcclResult HcclBroadcast(void* buf, uint64_t count, HcclDataType dataType, uint3
     require(std::cmp_less(root, group.size()), "root is ", root, ", but must be from 0 to ", group.size() - 1);
     return comm::CallDescription{.operation = Operation::broadcast,
                                  .type = checked_type(dataType),
-                                 .root = static_cast<int32_t>(root),
+                                 .root = static_cast<int16_t>(root),
                                  .columns = checked_count(count, "count")};
   });
 }

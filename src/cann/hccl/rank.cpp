@@ -18,9 +18,9 @@ void Rank::queue(Stream& stream, Work work) {
   const std::lock_guard lock(queue_mutex_);
   const uint64_t turn = turns_given_;
   stream.push({.run =
-                   [self = shared_from_this(), turn, threads, work = std::move(work)](cpu::Context& context) {
-                     context.set_threads(threads);
-                     self->in_turn(turn, [&] { work(context, *self->communicator_); });
+                   [self = shared_from_this(), turn, threads, work = std::move(work)](const ops::Processor& processor) {
+                     processor.cpu.set_threads(threads);
+                     self->in_turn(turn, [&] { work(processor, *self->communicator_); });
                    },
                // The task's `run` keeps this rank alive.
                .drop =

@@ -10,7 +10,7 @@ namespace qfuse::cann {
 // Queued work shares ownership, so the rank leaves its group only once its handle is destroyed and that work is over.
 class Rank : public std::enable_shared_from_this<Rank> {
  public:
-  using Work = std::function<void(cpu::Context&, comm::Communicator&)>;
+  using Work = std::function<void(const ops::Processor&, comm::Communicator&)>;
 
   explicit Rank(std::unique_ptr<comm::Communicator> communicator) : communicator_(std::move(communicator)) {}
 

@@ -1,8 +1,8 @@
 #include "cann/runtime/devices.h"
 
 #include "cann/handles.h"
-#include "core/settings.h"
 #include "cpu/kernel_table.h"
+#include "cuda/gpus.h"
 
 namespace qfuse::cann {
 namespace {
@@ -35,10 +35,14 @@ std::shared_ptr<DeviceContext> find_context(aclrtContext handle) {
 }
 
 aclrtContext create_context(int32_t device, bool is_default) {
-  return Contexts::get().add(std::shared_ptr<DeviceContext>(new DeviceContext{device, is_default}));
+  return Contexts::get().add(std::shared_ptr<DeviceContext>(new DeviceContext{device, gpu_of(device), is_default}));
 }
 
 }  // namespace
+
+std::optional<int> gpu_of(int32_t device) {
+  return devices_are_gpus() ? std::optional(device % cuda::driver().gpu_count()) : std::nullopt;
+}
 
 void refuse_handle(std::string_view name) {
   throw RuntimeError(ACL_ERROR_RT_INVALID_HANDLE, name, " was destroyed, or was not made by this process");

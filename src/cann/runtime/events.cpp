@@ -1,6 +1,7 @@
 // Events: points in a stream's work that threads and other streams can wait for.
 #include "cann/handles.h"
 #include "cann/runtime/devices.h"
+#include "cuda/context.h"
 
 using namespace qfuse;
 using namespace qfuse::cann;
@@ -15,14 +16,30 @@ class Mark {
     reached_ = true;
     signal_.notify();
   }
+  // A GPU's own clock is finer than the host's view of it.
+  void reach_on(const cuda::Context& gpu) try {
+    auto event = gpu.driver().make_event(gpu.gpu());
+    gpu.run([&] { gpu.queue().record(*event); });
+    gpu_ = gpu.gpu();
+    event_ = std::move(event);
+    reach();
+  } catch (...) {
+    reach();
+    throw;
+  }
   void wait() {
     signal_.wait([&] { return reached(); });
   }
   [[nodiscard]] bool reached() const { return reached_; }
-  [[nodiscard]] Clock::time_point time() const { return time_; }
+  [[nodiscard]] float milliseconds_since(const Mark& start) const {
+    if (gpu_ && gpu_ == start.gpu_) return event_->milliseconds_since(*start.event_);
+    return std::chrono::duration<float, std::milli>(time_ - start.time_).count();
+  }
 
  private:
   Clock::time_point time_;
+  std::optional<int> gpu_;
+  std::unique_ptr<cuda::Event> event_;
   std::atomic<bool> reached_{false};
   Signal signal_;
 };
@@ -45,9 +62,9 @@ std::shared_ptr<Mark> latest_mark(aclrtEvent handle, std::string_view name = "ev
   return event->latest;
 }
 
-Clock::time_point time_of(aclrtEvent handle, std::string_view name) {
-  const auto mark = latest_mark(handle, name);
-  if (mark && mark->reached()) return mark->time();
+std::shared_ptr<Mark> reached_mark(aclrtEvent handle, std::string_view name) {
+  auto mark = latest_mark(handle, name);
+  if (mark && mark->reached()) return mark;
   throw RuntimeError(ACL_ERROR_RT_PARAM_INVALID, name, " has no time yet; record it and then synchronize");
 }
 
@@ -71,8 +88,10 @@ aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) {
   return acl_call(__func__, [&] {
     const auto recorded = find_event(event, "event");
     const auto mark = std::make_shared<Mark>();
-    const auto reach = [mark](auto& /*context_or_cause*/) { mark->reach(); };
-    find_stream(stream)->push({.run = reach, .drop = reach});
+    const auto reach = [mark](const ops::Processor& processor) {
+      processor.gpu == nullptr ? mark->reach() : mark->reach_on(*processor.gpu);
+    };
+    find_stream(stream)->push({.run = reach, .drop = [mark](const std::exception& /*cause*/) { mark->reach(); }});
     const std::lock_guard lock(recorded->mutex);
     recorded->latest = mark;
   });
@@ -82,7 +101,7 @@ aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event) {
   return acl_call(__func__, [&] {
     const auto mark = latest_mark(event);
     const auto waiter = find_stream(stream);
-    if (mark) waiter->push({.run = [mark](cpu::Context& /*context*/) { mark->wait(); }});
+    if (mark) waiter->push({.run = [mark](const ops::Processor& /*processor*/) { mark->wait(); }});
   });
 }
 
@@ -103,7 +122,7 @@ aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus* statu
 aclError aclrtEventElapsedTime(float* ms, aclrtEvent startEvent, aclrtEvent endEvent) {
   return acl_call(__func__, [&] {
     not_null(ms, "ms");
-    const Clock::time_point start = time_of(startEvent, "startEvent");
-    *ms = std::chrono::duration<float, std::milli>(time_of(endEvent, "endEvent") - start).count();
+    const auto start = reached_mark(startEvent, "startEvent");
+    *ms = reached_mark(endEvent, "endEvent")->milliseconds_since(*start);
   });
 }

@@ -2,33 +2,46 @@
 
 #include <unistd.h>
 
-#include <cstring>
-
 #include "cann/handles.h"
+#include "cann/runtime/bytes.h"
 #include "cann/runtime/devices.h"
+#include "cuda/gpus.h"
 
 namespace qfuse::cann {
 namespace {
 
-struct Blocks {
-  std::mutex mutex;
-  std::map<const void*, std::shared_ptr<Buffer>, std::greater<>> by_start;
+struct Block {
+  std::shared_ptr<std::byte> memory;
+  int64_t size;
 };
 
-void allocate(void** result, size_t size, std::string_view name) {
+struct Blocks {
+  std::mutex mutex;
+  std::map<const void*, Block, std::greater<>> by_start;
+};
+
+enum class Side : uint8_t { device, host };
+
+std::shared_ptr<std::byte> new_memory(std::optional<int> gpu, Side side, int64_t size) {
+  if (!gpu) return shared_buffer(size);
+  return side == Side::device ? cuda::driver().allocate(*gpu, size) : cuda::driver().allocate_pinned(*gpu, size);
+}
+
+void allocate(void** result, size_t size, std::string_view name, Side side) {
   not_null(result, name);
   require(size > 0, "size is 0, but must be at least 1");
-  current_context();
-  std::shared_ptr<Buffer> block;
+  const std::optional<int> gpu = current_context()->gpu;
+  Block block{nullptr, static_cast<int64_t>(size)};
   try {
-    block = std::make_shared<Buffer>(static_cast<int64_t>(size));
+    block.memory = new_memory(gpu, side, block.size);
   } catch (const std::bad_alloc&) {
-    throw RuntimeError(ACL_ERROR_RT_MEMORY_ALLOCATION, "size is ", size, ", which is more than the host has to give");
+    throw RuntimeError(ACL_ERROR_RT_MEMORY_ALLOCATION, "size is ", size, ", which is more than the ",
+                       gpu && side == Side::device ? "GPU" : "host", " has to give");
   }
   auto& blocks = process_wide<Blocks>();
   const std::lock_guard lock(blocks.mutex);
-  blocks.by_start.emplace(block->data(), block);
-  *result = block->data();
+  blocks.by_start.emplace(block.memory.get(), block);
+  *result = block.memory.get();
 }
 
 void release(void* start, std::string_view name) {
@@ -38,12 +51,12 @@ void release(void* start, std::string_view name) {
   if (found == blocks.by_start.end()) {
     throw RuntimeError(ACL_ERROR_RT_PARAM_INVALID, name, " was freed already, or is not what an aclrtMalloc call gave");
   }
-  const std::shared_ptr<Buffer> block = found->second;
+  const std::shared_ptr<std::byte> block = found->second.memory;
   blocks.by_start.erase(found);
   lock.unlock();
   // Queued work may still use the block, so each busy stream keeps it until that work is over.
   for (const auto& [handle, owned] : Registry<OwnedStream>::get().all()) {
-    if (!owned->stream.idle()) owned->stream.push({.run = [block](cpu::Context& /*context*/) {}});
+    if (!owned->stream.idle()) owned->stream.push({.run = [block](const ops::Processor& /*processor*/) {}});
   }
 }
 
@@ -73,9 +86,9 @@ bool check_copy(void* to, size_t most, const void* from, size_t count, int kind)
 }
 
 // Other memory than blocks may be gone once the call returns, so work on it is awaited.
-void queue_bytes(aclrtStream handle, bool only_blocks, const std::function<void()>& work) {
+void queue_bytes(aclrtStream handle, bool only_blocks, std::function<void(const ops::Processor&)> work) {
   const auto stream = find_stream(handle);
-  Task task{.run = [work](cpu::Context& /*context*/) { work(); }};
+  Task task{.run = std::move(work)};
   if (only_blocks) {
     stream->push(std::move(task));
     return;
@@ -94,9 +107,9 @@ std::optional<int64_t> room_in_block(const void* address) {
   const auto found = blocks.by_start.lower_bound(address);
   if (found == blocks.by_start.end()) return std::nullopt;
   const int64_t room =
-      found->second->size() - (reinterpret_cast<intptr_t>(address) - reinterpret_cast<intptr_t>(found->first));
-  // The allocator keeps a header between blocks, so an address just at the end cannot be anybody else's.
-  return room >= 0 ? std::optional(room) : std::nullopt;
+      found->second.size - (reinterpret_cast<intptr_t>(address) - reinterpret_cast<intptr_t>(found->first));
+  // The host's allocator keeps a header between blocks, so there an address just at the end cannot be anybody else's.
+  return room > 0 || (room == 0 && !devices_are_gpus()) ? std::optional(room) : std::nullopt;
 }
 
 void check_room(const void* address, int64_t bytes, std::string_view name) {
@@ -113,17 +126,24 @@ using namespace qfuse::cann;
 aclError aclrtGetMemInfo(aclrtMemAttr /*attr*/, size_t* free, size_t* total) {
   return acl_call(__func__, [&] {
     not_null(free, "free");
-    *not_null(total, "total") = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    not_null(total, "total");
+    if (const auto gpu = devices_are_gpus() ? current_context()->gpu : std::nullopt) {
+      const cuda::MemoryUse use = cuda::driver().memory_use(*gpu);
+      *total = use.total;
+      *free = use.free;
+      return;
+    }
+    *total = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     *free = sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
   });
 }
 
 aclError aclrtMalloc(void** devPtr, size_t size, aclrtMemMallocPolicy /*policy*/) {
-  return acl_call(__func__, [&] { allocate(devPtr, size, "devPtr"); });
+  return acl_call(__func__, [&] { allocate(devPtr, size, "devPtr", Side::device); });
 }
 
 aclError aclrtMallocHost(void** hostPtr, size_t size) {
-  return acl_call(__func__, [&] { allocate(hostPtr, size, "hostPtr"); });
+  return acl_call(__func__, [&] { allocate(hostPtr, size, "hostPtr", Side::host); });
 }
 
 aclError aclrtFree(void* devPtr) {
@@ -138,7 +158,7 @@ aclError aclrtMemcpy(void* dst, size_t destMax, const void* src, size_t count, a
   return acl_call(__func__, [&] {
     if (count == 0) return;
     check_copy(dst, destMax, src, count, kind);
-    std::memmove(dst, src, count);
+    copy_bytes(nullptr, dst, src, count);
   });
 }
 
@@ -146,7 +166,8 @@ aclError aclrtMemcpyAsync(void* dst, size_t destMax, const void* src, size_t cou
                           aclrtStream stream) {
   return acl_call(__func__, [&] {
     if (count == 0) return;
-    queue_bytes(stream, check_copy(dst, destMax, src, count, kind), [=] { std::memmove(dst, src, count); });
+    queue_bytes(stream, check_copy(dst, destMax, src, count, kind),
+                [=](const ops::Processor& processor) { copy_bytes(processor.gpu, dst, src, count); });
   });
 }
 
@@ -154,7 +175,7 @@ aclError aclrtMemset(void* devPtr, size_t maxCount, int32_t value, size_t count)
   return acl_call(__func__, [&] {
     if (count == 0) return;
     check_destination(devPtr, "devPtr", maxCount, "maxCount", count);
-    std::memset(devPtr, value, count);
+    fill_bytes(nullptr, devPtr, value, count);
   });
 }
 
@@ -162,6 +183,7 @@ aclError aclrtMemsetAsync(void* devPtr, size_t maxCount, int32_t value, size_t c
   return acl_call(__func__, [&] {
     if (count == 0) return;
     check_destination(devPtr, "devPtr", maxCount, "maxCount", count);
-    queue_bytes(stream, true, [=] { std::memset(devPtr, value, count); });
+    queue_bytes(stream, true,
+                [=](const ops::Processor& processor) { fill_bytes(processor.gpu, devPtr, value, count); });
   });
 }

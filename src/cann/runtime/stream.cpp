@@ -3,15 +3,22 @@
 #include <cfenv>
 #include <utility>
 
+#include "cuda/context.h"
+
 namespace qfuse::cann {
 
-Stream::Stream(const cpu::Kernels& kernels) : context_(kernels, 1), worker_([this] { serve(); }) {}
+Stream::Stream(const cpu::Kernels& kernels, std::optional<int> gpu)
+    : cpu_(kernels, 1),
+      gpu_(gpu ? std::make_unique<cuda::Context>(*gpu, std::nullopt) : nullptr),
+      worker_([this] { serve(); }) {}
 
 Stream::~Stream() {
   stopping_ = true;
   pushed_.notify();
   worker_.join();
 }
+
+std::optional<int> Stream::gpu() const { return gpu_ ? std::optional(gpu_->gpu()) : std::nullopt; }
 
 Stream::Position Stream::push(Task task) {
   Position position = 0;
@@ -69,7 +76,7 @@ void Stream::execute(const Task& task) {
   }
   try {
     if (!failure) {
-      if (task.run) task.run(context_);
+      if (task.run) task.run({cpu_, gpu_.get()});
     } else if (task.drop) {
       try {
         std::rethrow_exception(failure);

@@ -5,14 +5,15 @@
 #include <exception>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <thread>
 
-#include "cpu/context.h"
+#include "ops/processor.h"
 
 namespace qfuse::cann {
 
 struct Task {
-  std::function<void(cpu::Context&)> run{};
+  std::function<void(const ops::Processor&)> run{};
   // Called instead, with the cause, for a task that is dropped because earlier work failed.
   std::function<void(const std::exception&)> drop{};
 };
@@ -22,11 +23,14 @@ class Stream {
   // Counts the tasks queued, up to and including one.
   using Position = uint64_t;
 
-  explicit Stream(const cpu::Kernels& kernels);
+  // With a GPU it has a CUDA stream there, and a task is over when its work on that is.
+  Stream(const cpu::Kernels& kernels, std::optional<int> gpu);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   // Waits for the work.
   ~Stream();
+
+  [[nodiscard]] std::optional<int> gpu() const;
 
   Position push(Task task);
   [[nodiscard]] bool idle() const { return finished_ == queued_; }
@@ -42,7 +46,8 @@ class Stream {
   void serve();
   void execute(const Task& task);
 
-  cpu::Context context_;
+  cpu::Context cpu_;
+  std::unique_ptr<cuda::Context> gpu_;
   std::mutex mutex_;
   std::deque<Task> tasks_;
   std::exception_ptr failure_;

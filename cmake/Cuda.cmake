@@ -1,0 +1,37 @@
+# The optional library that holds all calls to CUDA and cuBLASLt. The rest of the back end is in the core.
+find_package(CUDAToolkit 13 QUIET)
+if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE AND TARGET CUDA::cublasLt AND NOT CMAKE_CROSSCOMPILING)
+  set(cuda_is_here ON)
+else()
+  set(cuda_is_here OFF)
+endif()
+option(QFUSE_CUDA "Build the CUDA back end; needs nvcc and cuBLASLt from CUDA 13" ${cuda_is_here})
+set(QFUSE_NVCC_FLAGS "" CACHE STRING "A list of further flags for nvcc")
+if(NOT QFUSE_CUDA)
+  return()
+elseif(NOT cuda_is_here)
+  message(FATAL_ERROR "QFUSE_CUDA is on, but nvcc and cuBLASLt from CUDA 13 or later were not found")
+endif()
+
+# A command of its own, as CMake 3.25 knows neither sm_90a nor, before 3.25.2, nvcc's C++20.
+set(nvidia ${PROJECT_SOURCE_DIR}/src/cuda/nvidia)
+set(kernels ${PROJECT_BINARY_DIR}/cuda_kernels.o)
+add_custom_command(OUTPUT ${kernels} DEPENDS ${nvidia}/launch.cu DEPFILE ${kernels}.d
+  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -c ${nvidia}/launch.cu -o ${kernels} -MD -MF ${kernels}.d
+    -std=c++20 -O2 --threads 2 -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
+    # The CPU's constexpr formats and indexing serve the device too, and no two roundings may become one.
+    --expt-relaxed-constexpr --fmad=false
+    # Later GPUs compile the PTX when they first load it.
+    "-gencode=arch=compute_80,code=[sm_80,compute_80]" -gencode=arch=compute_90a,code=sm_90a
+    -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra ${QFUSE_NVCC_FLAGS}
+  COMMENT "Building the CUDA kernels for sm_80 and sm_90a" VERBATIM)
+
+add_library(qfuse_cuda MODULE ${nvidia}/blas.cpp ${nvidia}/driver.cpp ${kernels}
+  ${PROJECT_SOURCE_DIR}/src/core/data_type.cpp)
+target_include_directories(qfuse_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+# A private copy of the runtime cannot clash with the one that the program or PyTorch has.
+target_link_libraries(qfuse_cuda PRIVATE CUDA::cudart_static CUDA::cublasLt)
+target_link_options(qfuse_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+# Its interface is private, so each version loads its own.
+set_target_properties(qfuse_cuda PROPERTIES OUTPUT_NAME qfuse_cuda-${PROJECT_VERSION} INSTALL_RPATH_USE_LINK_PATH ON)
+add_dependencies(qfuse qfuse_cuda)

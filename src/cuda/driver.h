@@ -1,0 +1,106 @@
+// All that the back end asks of CUDA and cuBLASLt. nvidia/ implements it, in a library that is loaded on demand; the
+// tests have a stand-in that runs on the host. Failures throw Error, or std::bad_alloc.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "cuda/kernels/jobs.h"
+
+namespace qfuse::cuda {
+
+// Aligned to 256 bytes.
+using Memory = std::shared_ptr<std::byte>;
+
+// Rows that are contiguous along k.
+struct Lines {
+  const std::byte* data;
+  DataType type;
+  int64_t rows;
+  int64_t pitch;  // in elements
+};
+
+// totals[i][j] is the sum of activations[i][x] * weights[j][x] for x below `depth`. plan.h has the rules.
+struct Gemm {
+  Lines activations;
+  Lines weights;
+  int64_t depth;
+  std::byte* totals;  // dense
+  // Both or neither. A scale for each 128 along k, of one row as [block][row], and of 128 rows as [rows][block] with
+  // the blocks padded to a multiple of 4.
+  const std::byte* activation_scales = nullptr;
+  const std::byte* weight_scales = nullptr;
+
+  [[nodiscard]] DataType totals_type() const {
+    return weights.type == DataType::int8 ? DataType::int32 : DataType::float32;
+  }
+};
+
+class Interface {
+ public:
+  Interface() = default;
+  Interface(const Interface&) = delete;
+  Interface& operator=(const Interface&) = delete;
+  virtual ~Interface() = default;
+};
+
+class Event : public Interface {
+ public:
+  // For two events of one GPU that have both been reached.
+  [[nodiscard]] virtual float milliseconds_since(const Event& start) const = 0;
+};
+
+// A stream. All but synchronize() may return before their work has begun. One thread at a time may call them.
+class Queue : public Interface {
+ public:
+  virtual void launch(const Job& job) = 0;
+  virtual void multiply(const Gemm& gemm) = 0;
+  // Between any two kinds of memory.
+  virtual void copy(void* to, const void* from, int64_t bytes) = 0;
+  virtual void fill(void* to, int value, int64_t bytes) = 0;
+  // For an event of this queue's GPU.
+  virtual void record(Event& event) = 0;
+  // Later work waits for the event's latest recording so far, on any GPU.
+  virtual void wait(const Event& event) = 0;
+  virtual void synchronize() = 0;
+};
+
+struct Location {
+  enum class Kind : uint8_t {
+    host,    // out of a GPU's reach
+    shared,  // pinned or managed: the host and every GPU can use it
+    gpu,
+  };
+  Kind kind;
+  int gpu = 0;
+};
+
+struct MemoryUse {
+  size_t free;
+  size_t total;
+};
+
+// Any thread may call these. None changes the thread's current CUDA device.
+class Driver : public Interface {
+ public:
+  // At least 1. Throws if there is none.
+  virtual int gpu_count() = 0;
+  // As 80 for 8.0.
+  virtual int capability(int gpu) = 0;
+  // The most pieces of a result that are worked on at a time, which bounds the scratch memory.
+  virtual int64_t chunk_pieces() = 0;
+
+  virtual Memory allocate(int gpu, int64_t bytes) = 0;
+  virtual Memory allocate_pinned(int gpu, int64_t bytes) = 0;
+  virtual MemoryUse memory_use(int gpu) = 0;
+  virtual Location locate(const void* address) = 0;
+
+  // On the caller's cudaStream_t, or without one on a new stream that waits for no other.
+  virtual std::unique_ptr<Queue> open_queue(int gpu, std::optional<void*> stream) = 0;
+  virtual std::unique_ptr<Event> make_event(int gpu) = 0;
+};
+
+// The library exports one of these as qfuse_cuda_entry.
+using DriverEntry = Driver& (*)();
+
+}  // namespace qfuse::cuda

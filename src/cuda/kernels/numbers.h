@@ -1,0 +1,156 @@
+// Vectors of fp32 values, to and from the number formats that a type names at run time.
+#pragma once
+
+#ifdef __CUDACC__
+#include <cuda_fp16.h>
+#endif
+
+#include "cuda/kernels/memory.h"
+#include "formats/bfloat16.h"
+#include "formats/e2m1.h"
+#include "formats/e4m3.h"
+#include "formats/e5m2.h"
+#include "formats/e8m0.h"
+#include "formats/hifloat8.h"
+#include "formats/int8.h"
+#include "formats/packed_scale.h"
+#include "problem/quantized.h"
+
+namespace qfuse::cuda {
+
+using Floats = Vector<float>;
+
+#ifdef __CUDA_ARCH__
+// The same conversions, in one instruction each.
+struct Half {
+  static __device__ float decode(uint16_t code) { return __half2float(__ushort_as_half(code)); }
+  static __device__ uint16_t encode(float value) { return __half_as_ushort(__float2half_rn(value)); }
+};
+#else
+using Half = formats::Float16;
+#endif
+
+struct Single {
+  static constexpr float decode(uint32_t code) { return formats::float_of_bits(code); }
+  static constexpr uint32_t encode(float value) { return formats::bits_of_float(value); }
+};
+
+template <typename Format>
+QFUSE_HOST_DEVICE Floats decoded(const Bits& codes) {
+  return vector_of([&](int i) { return Format::decode(codes[i]); });
+}
+
+template <typename Format>
+QFUSE_HOST_DEVICE Bits encoded(const Floats& values) {
+  return vector_of([&](int i) -> uint32_t { return Format::encode(values[i]); });
+}
+
+// These two are for fp16 and bf16.
+QFUSE_HOST_DEVICE Floats decode_halves(DataType type, const Bits& codes) {
+  return type == DataType::float16 ? decoded<Half>(codes) : decoded<formats::BFloat16>(codes);
+}
+
+QFUSE_HOST_DEVICE Bits encode_halves(DataType type, const Floats& values) {
+  return type == DataType::float16 ? encoded<Half>(values) : encoded<formats::BFloat16>(values);
+}
+
+// These four are for the layer floats.
+QFUSE_HOST_DEVICE Floats rounded_to(DataType type, const Floats& values) {
+  return type == DataType::float32 ? values : decode_halves(type, encode_halves(type, values));
+}
+
+QFUSE_HOST_DEVICE Floats load(const Matrix& matrix, Place at) {
+  if (matrix.type() == DataType::float32) return decoded<Single>(load_bits<32>(matrix, at));
+  return decode_halves(matrix.type(), load_bits<16>(matrix, at));
+}
+
+QFUSE_HOST_DEVICE void store(const Matrix& matrix, Place at, const Floats& values) {
+  if (matrix.type() == DataType::float32) return store_bits<32>(matrix, at, encoded<Single>(values));
+  store_bits<16>(matrix, at, encode_halves(matrix.type(), values));
+}
+
+// For a matrix of one row.
+QFUSE_HOST_DEVICE Floats load_columns(const Matrix& matrix, Place at) { return load(matrix, {0, at.column, at.count}); }
+
+// Calls `body` with the format of a quantized type.
+template <typename Body>
+constexpr auto with_format(DataType type, const Body& body) {
+  switch (type) {
+    case DataType::int8: return body(formats::Int8());
+    case DataType::e4m3: return body(formats::E4M3());
+    case DataType::e5m2: return body(formats::E5M2());
+    case DataType::hifloat8: return body(formats::HiFloat8());
+    default: return body(formats::E2M1());
+  }
+}
+
+constexpr float largest_value(DataType type) {
+  return with_format(type, [](auto format) { return decltype(format)::kLargest; });
+}
+
+QFUSE_HOST_DEVICE Bits load_codes(const Matrix& codes, Place at) {
+  return codes.type() == DataType::e2m1 ? load_bits<4>(codes, at) : load_bits<8>(codes, at);
+}
+
+QFUSE_HOST_DEVICE void store_codes(const Matrix& codes, Place at, const Bits& bits) {
+  codes.type() == DataType::e2m1 ? store_bits<4>(codes, at, bits) : store_bits<8>(codes, at, bits);
+}
+
+QFUSE_HOST_DEVICE Floats decode_codes(DataType type, const Bits& codes) {
+  return with_format(type, [&](auto format) { return decoded<decltype(format)>(codes); });
+}
+
+QFUSE_HOST_DEVICE Bits encode_codes(DataType type, const Floats& values) {
+  return with_format(type, [&](auto format) { return encoded<decltype(format)>(values); });
+}
+
+// One scale, of any type that scales have.
+QFUSE_HOST_DEVICE float read_scale(const Matrix& scales, int64_t row, int64_t column) {
+  const uint32_t bits = read_element(scales, row, column);
+  switch (scales.type()) {
+    case DataType::float32: return Single::decode(bits);
+    case DataType::float16: return Half::decode(bits);
+    case DataType::bfloat16: return formats::BFloat16::decode(bits);
+    case DataType::e8m0: return formats::E8M0::decode(bits);
+    default: return formats::PackedScale::decode(bits);
+  }
+}
+
+// The scale that covers an element, or 1 where there are none.
+QFUSE_HOST_DEVICE float scale_of(const GroupScales& scales, int64_t row, int64_t column) {
+  return scales ? read_scale(scales.values, scales.block_of(row), scales.groups_of({column, column + 1}).begin) : 1;
+}
+
+// Lane by lane. Each is one correctly rounded operation: the build never contracts two of them.
+QFUSE_HOST_DEVICE Floats operator+(const Floats& a, const Floats& b) {
+  return vector_of([&](int i) { return a[i] + b[i]; });
+}
+
+QFUSE_HOST_DEVICE Floats operator*(const Floats& a, const Floats& b) {
+  return vector_of([&](int i) { return a[i] * b[i]; });
+}
+
+QFUSE_HOST_DEVICE Floats operator/(const Floats& a, const Floats& b) {
+  return vector_of([&](int i) { return a[i] / b[i]; });
+}
+
+QFUSE_HOST_DEVICE Floats splat(float value) {
+  return vector_of([&](int /*i*/) { return value; });
+}
+
+// With 0 in the lanes past the end.
+QFUSE_HOST_DEVICE Floats within(Place at, const Floats& values) {
+  return vector_of([&](int i) { return i < at.count ? values[i] : 0; });
+}
+
+// As bits, whose order is that of the sizes, with infinity and then NaN on top.
+QFUSE_HOST_DEVICE uint32_t largest_size(Place at, const Floats& values) {
+  uint32_t largest = 0;
+  each_lane([&](int i) {
+    const uint32_t size = formats::magnitude_bits(values[i]);
+    if (i < at.count && size > largest) largest = size;
+  });
+  return largest;
+}
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,109 @@
+#include "cuda/nvidia/blas.h"
+
+#include "cuda/plan.h"
+
+namespace qfuse::cuda {
+namespace {
+
+using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+using Operation = Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
+using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
+
+void check(cublasStatus_t status, std::string_view function) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw std::bad_alloc();
+  fail(ErrorCode::system, function, " failed with ", cublasLtGetStatusName(status));
+}
+
+cudaDataType cuda_type(DataType type) {
+  switch (type) {
+    case DataType::int8: return CUDA_R_8I;
+    case DataType::int32: return CUDA_R_32I;
+    case DataType::e4m3: return CUDA_R_8F_E4M3;
+    case DataType::e5m2: return CUDA_R_8F_E5M2;
+    case DataType::bfloat16: return CUDA_R_16BF;
+    default: return CUDA_R_32F;
+  }
+}
+
+// cuBLASLt is column-major, so each of our rows is one of its columns.
+Layout layout_of(const Lines& lines, int64_t length) {
+  cublasLtMatrixLayout_t layout = nullptr;
+  check(cublasLtMatrixLayoutCreate(&layout, cuda_type(lines.type), length, lines.rows, lines.pitch),
+        "cublasLtMatrixLayoutCreate");
+  return Layout(layout);
+}
+
+// The weights are A, transposed, and the activations B. Fast accumulation stays off, as it is by default.
+Operation operation_of(const Gemm& gemm) {
+  const bool integer = gemm.totals_type() == DataType::int32;
+  cublasLtMatmulDesc_t made = nullptr;
+  check(
+      cublasLtMatmulDescCreate(&made, integer ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F, cuda_type(gemm.totals_type())),
+      "cublasLtMatmulDescCreate");
+  Operation operation(made);
+  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
+    check(cublasLtMatmulDescSetAttribute(made, attribute, &value, sizeof value), "cublasLtMatmulDescSetAttribute");
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, int32_t{CUBLAS_OP_T});
+  if (gemm.weight_scales != nullptr) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, int32_t{CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F});
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, gemm.weight_scales);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, int32_t{CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F});
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, gemm.activation_scales);
+  }
+  return operation;
+}
+
+Preference preference() {
+  cublasLtMatmulPreference_t made = nullptr;
+  check(cublasLtMatmulPreferenceCreate(&made), "cublasLtMatmulPreferenceCreate");
+  Preference result(made);
+  const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, const auto& value) {
+    check(cublasLtMatmulPreferenceSetAttribute(made, attribute, &value, sizeof value),
+          "cublasLtMatmulPreferenceSetAttribute");
+  };
+  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{Blas::kWorkspaceBytes});
+  // Unless told, it counts on 256 bytes.
+  for (const auto matrix : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+                            CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+    set(matrix, uint32_t{kLineAlignment});
+  }
+  return result;
+}
+
+}  // namespace
+
+Blas::Blas(Memory workspace) : workspace_(std::move(workspace)) {
+  cublasLtHandle_t handle = nullptr;
+  check(cublasLtCreate(&handle), "cublasLtCreate");
+  handle_.reset(handle);
+}
+
+void Blas::multiply(const Gemm& gemm, cudaStream_t stream) const {
+  const int64_t n = gemm.weights.rows;
+  const Operation operation = operation_of(gemm);
+  const Layout a = layout_of(gemm.weights, gemm.depth);
+  const Layout b = layout_of(gemm.activations, gemm.depth);
+  const Layout d = layout_of({gemm.totals, gemm.totals_type(), gemm.activations.rows, n}, n);
+
+  cublasLtMatmulHeuristicResult_t best{};
+  int found = 0;
+  const cublasStatus_t searched = cublasLtMatmulAlgoGetHeuristic(
+      handle_.get(), operation.get(), a.get(), b.get(), d.get(), d.get(), preference().get(), 1, &best, &found);
+  if (searched != CUBLAS_STATUS_NOT_SUPPORTED) check(searched, "cublasLtMatmulAlgoGetHeuristic");
+  if (searched != CUBLAS_STATUS_SUCCESS || found == 0) {
+    fail(ErrorCode::unavailable, "cuBLASLt has no algorithm on this GPU for ", gemm.activations.type, " x ",
+         gemm.weights.type, " with m = ", gemm.activations.rows, ", k = ", gemm.depth, " and n = ", n);
+  }
+
+  // Alpha and beta have the totals' type, in both of which 0 has the same bits.
+  const uint32_t one = gemm.totals_type() == DataType::int32 ? 1 : formats::bits_of_float(1);
+  const uint32_t zero = 0;
+  check(cublasLtMatmul(handle_.get(), operation.get(), &one, gemm.weights.data, a.get(), gemm.activations.data, b.get(),
+                       &zero, gemm.totals, d.get(), gemm.totals, d.get(), &best.algo, workspace_.get(), kWorkspaceBytes,
+                       stream),
+        "cublasLtMatmul");
+}
+
+}  // namespace qfuse::cuda

@@ -1,0 +1,148 @@
+// The driver on the CUDA runtime, and this library's entry.
+#include "cuda/nvidia/blas.h"
+#include "cuda/nvidia/launch.h"
+
+namespace qfuse::cuda {
+namespace {
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(int gpu) {
+    const OnGpu current(gpu);
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreate(&event), "cudaEventCreate");
+    event_.reset(event);
+  }
+
+  static cudaEvent_t handle_of(const Event& event) { return static_cast<const CudaEvent&>(event).event_.get(); }
+
+  [[nodiscard]] float milliseconds_since(const Event& start) const override {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, handle_of(start), event_.get()), "cudaEventElapsedTime");
+    return milliseconds;
+  }
+
+ private:
+  Owned<cudaEvent_t, cudaEventDestroy> event_;
+};
+
+class CudaQueue final : public Queue {
+ public:
+  CudaQueue(Driver& driver, int gpu, std::optional<void*> stream)
+      : driver_(driver), gpu_(gpu), stream_(static_cast<cudaStream_t>(stream.value_or(nullptr))) {
+    if (stream) return;
+    const OnGpu current(gpu);
+    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
+    owned_stream_.reset(stream_);
+  }
+
+  void launch(const Job& job) override {
+    const OnGpu current(gpu_);
+    cuda::launch(job, stream_);
+  }
+
+  void multiply(const Gemm& gemm) override {
+    const OnGpu current(gpu_);
+    if (!blas_) blas_.emplace(driver_.allocate(gpu_, Blas::kWorkspaceBytes));
+    blas_->multiply(gemm, stream_);
+  }
+
+  void copy(void* to, const void* from, int64_t bytes) override {
+    const OnGpu current(gpu_);
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_), "cudaMemcpyAsync");
+  }
+
+  void fill(void* to, int value, int64_t bytes) override {
+    const OnGpu current(gpu_);
+    check(cudaMemsetAsync(to, value, bytes, stream_), "cudaMemsetAsync");
+  }
+
+  void record(Event& event) override {
+    const OnGpu current(gpu_);
+    check(cudaEventRecord(CudaEvent::handle_of(event), stream_), "cudaEventRecord");
+  }
+
+  void wait(const Event& event) override {
+    const OnGpu current(gpu_);
+    check(cudaStreamWaitEvent(stream_, CudaEvent::handle_of(event), cudaEventWaitDefault), "cudaStreamWaitEvent");
+  }
+
+  void synchronize() override {
+    const OnGpu current(gpu_);
+    check(cudaStreamSynchronize(stream_), "cudaStreamSynchronize");
+  }
+
+ private:
+  Driver& driver_;
+  int gpu_;
+  cudaStream_t stream_;
+  Owned<cudaStream_t, cudaStreamDestroy> owned_stream_;
+  std::optional<Blas> blas_;  // made for the first product
+};
+
+class CudaDriver final : public Driver {
+ public:
+  int gpu_count() override {
+    int count = 0;
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaSuccess && count > 0) return count;
+    fail(ErrorCode::unavailable, "the CUDA back end found no GPU (", cudaGetErrorName(status), ": ",
+         cudaGetErrorString(status), "). It needs an NVIDIA GPU, and a driver for CUDA ", CUDART_VERSION / 1000);
+  }
+
+  int capability(int gpu) override {
+    int major = 0;
+    int minor = 0;
+    check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu), "cudaDeviceGetAttribute");
+    check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, gpu), "cudaDeviceGetAttribute");
+    return 10 * major + minor;
+  }
+
+  // A result of 4096 x 4096, whose totals take 64 MiB.
+  int64_t chunk_pieces() override { return int64_t{4096} * 4096 / kPieceColumns; }
+
+  Memory allocate(int gpu, int64_t bytes) override {
+    const OnGpu current(gpu);
+    void* memory = nullptr;
+    check(cudaMalloc(&memory, bytes), "cudaMalloc");
+    return {static_cast<std::byte*>(memory), cudaFree};
+  }
+
+  Memory allocate_pinned(int gpu, int64_t bytes) override {
+    const OnGpu current(gpu);
+    void* memory = nullptr;
+    check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped), "cudaHostAlloc");
+    return {static_cast<std::byte*>(memory), cudaFreeHost};
+  }
+
+  MemoryUse memory_use(int gpu) override {
+    const OnGpu current(gpu);
+    MemoryUse use{};
+    check(cudaMemGetInfo(&use.free, &use.total), "cudaMemGetInfo");
+    return use;
+  }
+
+  Location locate(const void* address) override {
+    cudaPointerAttributes attributes{};
+    check(cudaPointerGetAttributes(&attributes, address), "cudaPointerGetAttributes");
+    if (attributes.type == cudaMemoryTypeDevice) return {Location::Kind::gpu, attributes.device};
+    return {attributes.type == cudaMemoryTypeUnregistered ? Location::Kind::host : Location::Kind::shared};
+  }
+
+  std::unique_ptr<Queue> open_queue(int gpu, std::optional<void*> stream) override {
+    return std::make_unique<CudaQueue>(*this, gpu, stream);
+  }
+
+  std::unique_ptr<Event> make_event(int gpu) override { return std::make_unique<CudaEvent>(gpu); }
+};
+
+// Never destroyed, since streams may run while the program exits.
+Driver& the_driver() {
+  static auto* const kDriver = new CudaDriver;
+  return *kDriver;
+}
+
+}  // namespace
+}  // namespace qfuse::cuda
+
+extern "C" [[gnu::visibility("default")]] const qfuse::cuda::DriverEntry qfuse_cuda_entry = qfuse::cuda::the_driver;

@@ -1,0 +1,57 @@
+// How a product is put to cuBLASLt: in which types, with what padding, and where the scales come in.
+//
+// Its int8 and FP8 paths want both sides contiguous along k. One set of rules that suits every type is kept here: rows
+// start at multiples of kLineAlignment bytes, the depth is a multiple of kDepthStep, and the weights' row count is a
+// multiple of kRowStep, as is the activations' with block scales.
+#pragma once
+
+#include "cuda/driver.h"
+#include "problem/matmul.h"
+
+namespace qfuse::cuda {
+
+constexpr int64_t kLineAlignment = 16;
+constexpr int64_t kDepthStep = 16;
+constexpr int64_t kRowStep = 4;
+constexpr int64_t kBlockScalesStep = 4;
+
+// For scales that change along k.
+enum class Scaling : uint8_t {
+  none,
+  in_gemm,    // Hopper's FP8 block scaling
+  by_blocks,  // a product for each block along k, which is then scaled and added
+  folded,     // MX scales are powers of two, so they go into the bf16 values exactly
+};
+
+// One side of a product, with the rows and columns that may be read. Beyond its own they hold zeros.
+struct Side {
+  Operand operand;
+  int64_t readable_rows;
+  int64_t readable_depth;
+  DataType gemm_type;
+  int64_t row_step;
+
+  // The rows as they lie, if cuBLASLt can take them so.
+  [[nodiscard]] std::optional<Lines> in_place(Range rows, int64_t depth) const;
+};
+
+struct ProductPlan {
+  ProductPlan(const ProductProblem& problem, int capability);
+
+  Scaling scaling;
+  int64_t depth;
+  Side activations;
+  Side weights;
+};
+
+// As n rows of k, in any layout.
+Matrix weight_codes(const ProductProblem& problem);
+
+// The elements of a matrix in NZ format, in their plain order.
+View nz_view(const std::byte* data, DataType type, formats::Nz nz);
+
+inline Matrix dense_matrix(std::byte* data, DataType type, int64_t rows, int64_t columns) {
+  return {View(data, type, {rows, columns}), 1};
+}
+
+}  // namespace qfuse::cuda
