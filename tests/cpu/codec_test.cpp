@@ -21,7 +21,7 @@ Array expect_all_reduce(const std::vector<Array>& inputs, const reference::Excha
   for (const Array& input : inputs) partials.push_back({input});
   Array expected = reference::all_reduce(partials, exchange);
   on_threads(static_cast<int>(inputs.size()), Slots::small, [&](qfuse::Communicator& comm) {
-    qfuse::Context context({.threads = 1});
+    qfuse::Context context = new_context(1);
     Tensors tensors;
     qfuse::AllReduceOptions options{.exchange = exchange.kind};
     if (exchange.kind == Exchange::int8)
@@ -49,7 +49,7 @@ TEST_P(Codec, EveryExchangeFollowsAProduct) {
                                  .addend = addend};
           const Array expected = given.expected(3);
           on_threads(3, Slots::small, [&](qfuse::Communicator& comm) {
-            qfuse::Context context;
+            qfuse::Context context = new_context();
             EXPECT_TRUE(same(run_native(context, given, given.layer(comm.rank()), &comm), expected)) << given;
           });
           EXPECT_TRUE(same(run_native(context(), given, given.layer()), given.expected())) << given;
@@ -109,7 +109,7 @@ TEST_P(Codec, ALayersBiasAndResidualCountOnce) {
         expected.values[i] = reference::rounded(type, expected.cyclic(i) + bias.cyclic(i) + residual.cyclic(i));
       }
       on_threads(ranks, Slots::small, [&](qfuse::Communicator& comm) {
-        qfuse::Context context;
+        qfuse::Context context = new_context();
         Tensors tensors;
         const Layer layer = given.layer(comm.rank());
         const View output = tensors.add(residual, Layout::padded);

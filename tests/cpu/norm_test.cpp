@@ -171,7 +171,7 @@ TEST_P(Norm, TheSumMayReplaceEitherInput) {
 
 TEST_P(Norm, ARowsBitsDependOnNeitherBatchNorThreads) {
   Random random(8);
-  qfuse::Context one_thread({.threads = 1});
+  qfuse::Context one_thread = new_context(1);
   for (const auto [rows, width] : {std::array{301, 500}, {2, 100000}}) {
     auto inputs = random_norm_inputs(random, DataType::bfloat16, {rows, width});
     const auto all = run_native(context(), inputs, Scheme::int8);

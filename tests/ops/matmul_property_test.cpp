@@ -2,6 +2,7 @@
 #include <rapidcheck.h>
 
 #include "support/cann_matmul.h"
+#include "support/devices.h"
 #include "support/launch.h"
 
 namespace support {
@@ -65,7 +66,7 @@ TEST(MatmulProperty, TheNativeDoorMatchesTheReference) {
     const int ranks = pick_from<int>({1, 2, 3, 5, 8});
     const Array expected = given.expected(ranks);
     on_threads(ranks, pick_from<Slots>({Slots::small, Slots::usual}), [&](qfuse::Communicator& comm) {
-      qfuse::Context context({.threads = comm.rank() % 3 + 1});
+      qfuse::Context context = new_context(comm.rank() % 3 + 1);
       EXPECT_TRUE(same(run_native(context, given, given.layer(comm.rank()), &comm), expected))
           << given << ", ranks " << ranks;
     });
@@ -92,7 +93,7 @@ TEST(MatmulProperty, BothDoorsGiveTheSameBitsForAnyCodes) {
     given.values = Values::any;
     const Array through_cann = run_cann(given, 1)[0];
     given.layout = WeightLayout::packed;
-    qfuse::Context context;
+    qfuse::Context context = new_context();
     EXPECT_TRUE(same(run_native(context, given, given.layer()), through_cann)) << given;
     RC_ASSERT_FALSE(testing::Test::HasFailure());
   });

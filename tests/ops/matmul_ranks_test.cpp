@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "support/cann_matmul.h"
+#include "support/devices.h"
 #include "support/launch.h"
 
 namespace support {
@@ -38,7 +39,7 @@ TEST_P(MatmulRanks, SixtyFourShareThreeColumns) {
 TEST_P(MatmulRanks, MayDifferInKAndLayoutAndThreads) {
   on_ranks(GetParam(), 3, [](const Member& member) {
     auto comm = member.join();
-    qfuse::Context context({.threads = member.rank + 1});
+    qfuse::Context context = new_context(member.rank + 1);
     for (MatmulCase given : with_each_exchange(70, 100, 700)) {
       std::vector<Layer> layers;
       for (const int64_t k : {1, 100, 33})

@@ -12,6 +12,7 @@ const std::vector<cpu::Kernels>& kernel_sets() {
     for (const cpu::KernelEntry& entry : cpu::kernel_entries()) {
       if ((entry.needs & ~cpu::detected_features()) == 0) sets.push_back(cpu::select_kernels(entry.isa, entry.needs));
     }
+    if (test_device() != qfuse::Device{}) sets.resize(1);  // A GPU uses none of them.
     return sets;
   }();
   return kSets;
@@ -19,7 +20,7 @@ const std::vector<cpu::Kernels>& kernel_sets() {
 
 OnEachCpu::OnEachCpu() {
   cpu::adopt_kernels(kernel_sets().at(GetParam()));
-  context_ = qfuse::Context({.threads = 3});
+  context_ = new_context(3);
 }
 
 OnEachCpu::~OnEachCpu() { cpu::adopt_kernels(cpu::kernels_for(qfuse::Isa::best)); }

@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "cpu/kernels.h"
-#include "qfuse/context.h"
+#include "support/devices.h"
 
 namespace support {
 

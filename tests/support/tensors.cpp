@@ -1,10 +1,11 @@
 #include "support/tensors.h"
 
 #include <gtest/gtest.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstring>
+
+#include "support/devices.h"
 
 namespace support {
 namespace {
@@ -58,18 +59,14 @@ bool all_filler(const uint8_t* bytes, int64_t count) { return std::count(bytes, 
 }  // namespace
 
 View Tensors::blank(DataType type, const Dims& shape, Layout layout) {
-  View view(static_cast<void*>(nullptr), type, shape, strides_for(shape, layout, type));
+  View view(static_cast<void*>(nullptr), type, shape, strides_for(shape, layout, type), test_device());
   const int64_t page = sysconf(_SC_PAGESIZE);
   const int64_t bytes = bytes_spanned(view);
   const int64_t room = reference::parts_of(bytes, page) * page;
-  void* const start = mmap(nullptr, room + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) throw std::bad_alloc();
-  mappings_.emplace_back(start, [=](void* mapping) { munmap(mapping, room + 2 * page); });
-  uint8_t* const usable = static_cast<uint8_t*>(start) + page;
-  mprotect(usable, room, PROT_READ | PROT_WRITE);
+  uint8_t* const usable = pages_.emplace_back(test_pages(room)).get();
   std::memset(usable, kFiller, room);
   // Running off the end is the likelier fault, but some tensors watch their start instead.
-  view.data = (bytes + mappings_.size()) % 5 == 0 ? usable : usable + room - bytes;
+  view.data = (bytes + pages_.size()) % 5 == 0 ? usable : usable + room - bytes;
   return view;
 }
 

@@ -30,7 +30,7 @@ class Tensors {
   View blank(DataType type, const Dims& shape, Layout layout = Layout::contiguous);
 
  private:
-  std::deque<std::shared_ptr<void>> mappings_;
+  std::deque<std::shared_ptr<uint8_t>> pages_;
 };
 
 void write(const View& view, const Array& array);

@@ -1,0 +1,32 @@
+# Runs the operators' tests again on the CUDA back end; support/devices.h says how.
+
+# qfuse_add_gpu_tests(PROGRAM GPU RUN pattern... [SKIP pattern...] [SKIP_ON_REAL pattern...])
+# What runs on the stand-in for Hopper also runs on a real GPU, if there is one.
+function(qfuse_add_gpu_tests program gpus)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "RUN;SKIP;SKIP_ON_REAL")
+  if(QFUSE_CUDA AND gpus STREQUAL sm_90)
+    list(APPEND gpus real)
+  endif()
+  foreach(gpu ${gpus})
+    set(label gpu_stand_in)
+    if(gpu STREQUAL real)
+      set(label gpu)
+      list(APPEND arg_SKIP ${arg_SKIP_ON_REAL})
+    endif()
+    list(JOIN arg_RUN : run)
+    list(JOIN arg_SKIP : skip)
+    add_test(NAME cuda.${gpu}.${program} COMMAND ${program} --gtest_brief=1 --gtest_filter=${run}-${skip})
+    set_tests_properties(cuda.${gpu}.${program} PROPERTIES
+      ENVIRONMENT QFUSE_TEST_GPU=${gpu} LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 600)
+  endforeach()
+endfunction()
+
+# A GPU makes no promise of the same bits in another batch, has a tolerance of its own, and keeps what it allocates
+# out of the host's reach.
+qfuse_add_gpu_tests(kernel_tests sm_90 RUN Norm.* Product.* Quantize.* Codec.* SKIP Product.ARowsBits*
+  SKIP_ON_REAL Product.StaysWithinTheBound* Quantize.MxSaturates*)
+qfuse_add_gpu_tests(door_tests sm_90 RUN OnGpu* CannMatmul.* CannMatmulBias.* Nz.* PackedScales.Round*)
+qfuse_add_gpu_tests(rank_tests sm_90 RUN MatmulProperty.* MatmulRanks.*/threads Collectives.Reduce*/threads
+  SKIP MatmulRanks.NoValue*)
+# Older GPUs differ only in how products are planned.
+qfuse_add_gpu_tests(kernel_tests sm_80 RUN Product.* SKIP Product.ARowsBits*)

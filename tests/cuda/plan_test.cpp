@@ -1,0 +1,102 @@
+// The choice of types, padding and scaling for cuBLASLt, and what happens without a GPU.
+#include "cuda/plan.h"
+
+#include "qfuse/info.h"
+#include "support/cann.h"
+#include "support/environment.h"
+
+namespace support {
+namespace {
+
+using qfuse::cuda::ProductPlan;
+using qfuse::cuda::Scaling;
+
+// Plans read no memory.
+alignas(16) const std::array<std::byte, 32> kAnywhere{};
+
+qfuse::ProductProblem product_of(DataType x, DataType weight, const Dims& sizes = {8, 256, 128}, int64_t group = 0) {
+  qfuse::ProductProblem problem;
+  problem.m = sizes[0];
+  problem.k = sizes[1];
+  problem.n = sizes[2];
+  problem.activations = {View(kAnywhere.data(), x, {problem.m, problem.k}), 1};
+  problem.weights = {kAnywhere.data(), weight, qfuse::Weights::Layout::lines, true, problem.k};
+  if (group > 0) problem.weight_groups = {{View(kAnywhere.data(), DataType::float32, {1, 1}), 1}, group};
+  return problem;
+}
+
+TEST(GpuPlan, TakesInt8AndFp8WhereCublasLtDoes) {
+  using enum DataType;
+  const auto types = [](DataType x, DataType weight, int capability, int64_t group = 0) {
+    const ProductPlan plan(product_of(x, weight, {8, 256, 128}, group), capability);
+    return std::pair(plan.activations.gemm_type, plan.weights.gemm_type);
+  };
+  const std::pair decoded(bfloat16, bfloat16);
+  EXPECT_EQ(types(int8, int8, 80), std::pair(int8, int8));
+  EXPECT_EQ(types(e4m3, e4m3, 89), std::pair(e4m3, e4m3));
+  EXPECT_EQ(types(e5m2, e4m3, 90), std::pair(e5m2, e4m3));
+  EXPECT_EQ(types(e4m3, e4m3, 86), decoded);
+  EXPECT_EQ(types(e5m2, e5m2, 90), decoded);
+  EXPECT_EQ(types(e4m3, hifloat8, 90), decoded);
+  EXPECT_EQ(types(bfloat16, e4m3, 90), decoded);
+  EXPECT_EQ(types(e4m3, e4m3, 90, 32), decoded);
+}
+
+TEST(GpuPlan, LeavesBlockScalesToCublasLtOnlyOnHopper) {
+  const auto scaling = [](DataType type, int64_t group, int capability) {
+    return ProductPlan(product_of(type, type, {8, 256, 128}, group), capability).scaling;
+  };
+  EXPECT_EQ(scaling(DataType::e4m3, 0, 90), Scaling::none);
+  EXPECT_EQ(scaling(DataType::e4m3, 128, 90), Scaling::in_gemm);
+  EXPECT_EQ(scaling(DataType::hifloat8, 128, 90), Scaling::by_blocks);
+  for (const int other : {80, 89, 100, 120}) EXPECT_EQ(scaling(DataType::e4m3, 128, other), Scaling::by_blocks);
+  EXPECT_EQ(scaling(DataType::e2m1, 32, 90), Scaling::folded);
+}
+
+TEST(GpuPlan, CopiesOnlyWhatIsRaggedOrMisplaced) {
+  const auto in_place = [](const qfuse::ProductProblem& problem) {
+    const ProductPlan plan(problem, 90);
+    return std::pair(plan.activations.in_place({0, problem.m}, plan.depth).has_value(),
+                     plan.weights.in_place({0, problem.n}, plan.depth).has_value());
+  };
+  constexpr DataType kInt8 = DataType::int8;
+  EXPECT_EQ(in_place(product_of(kInt8, kInt8, {7, 48, 12})), std::pair(true, true));
+  EXPECT_EQ(in_place(product_of(kInt8, kInt8, {7, 48, 13})), std::pair(true, false));
+  EXPECT_EQ(in_place(product_of(kInt8, kInt8, {7, 40, 12})), std::pair(false, false));
+  EXPECT_EQ(in_place(product_of(DataType::e4m3, DataType::e4m3, {7, 48, 12}, 128)), std::pair(false, true));
+  EXPECT_EQ(in_place(product_of(DataType::bfloat16, DataType::e4m3)), std::pair(true, false));
+
+  auto problem = product_of(kInt8, kInt8);
+  problem.activations = {View(kAnywhere.data(), kInt8, {problem.m, problem.k}, {0, 1}), 1};
+  problem.weights.data += 8;
+  EXPECT_EQ(in_place(problem), std::pair(false, false));
+
+  problem = product_of(kInt8, kInt8);
+  problem.weights.transposed = false;
+  EXPECT_EQ(in_place(problem), std::pair(true, false));
+
+  problem = product_of(kInt8, kInt8, {1, 40, 13});
+  problem.weights = {kAnywhere.data(), kInt8, qfuse::Weights::Layout::packed, true, 48};
+  EXPECT_EQ(in_place(problem), std::pair(false, true));
+}
+
+TEST(WithoutGpu, BothDoorsSaySo) {
+  const Variable hidden("CUDA_VISIBLE_DEVICES", "-1");
+  EXPECT_EQ(qfuse::backends(), std::vector<std::string>{"cpu"});
+  EXPECT_TRUE(throws(qfuse::ErrorCode::unavailable, "needs an NVIDIA GPU",
+                     [] { qfuse::Context({.device = {qfuse::Device::Kind::cuda}}); }));
+  const Setting backend("QFUSE_BACKEND", "cuda");
+  EXPECT_TRUE(failed(aclInit(nullptr), ACL_ERROR_RT_INTERNAL_ERROR, "needs an NVIDIA GPU"));
+  EXPECT_TRUE(failed(aclrtSetDevice(0), ACL_ERROR_RT_INTERNAL_ERROR, "needs an NVIDIA GPU"));
+}
+
+TEST(WithoutGpu, BadChoicesOfDeviceAreNamed) {
+  int stream = 0;
+  EXPECT_TRUE(refuses("stream is given", [&] { qfuse::Context({.stream = &stream}); }));
+  EXPECT_TRUE(refuses("device is cpu:1", [] { qfuse::Context({.device = {.index = 1}}); }));
+  const Variable backend("QFUSE_BACKEND", "gpu");
+  EXPECT_TRUE(failed(aclInit(nullptr), ACL_ERROR_INVALID_PARAM, "must be cpu or cuda"));
+}
+
+}  // namespace
+}  // namespace support

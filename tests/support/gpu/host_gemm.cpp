@@ -1,0 +1,82 @@
+#include <cstring>
+#include <numeric>
+#include <stdexcept>
+
+#include "reference/array.h"
+#include "support/gpu/host_work.h"
+
+namespace support {
+namespace {
+
+using enum qfuse::DataType;
+using qfuse::cuda::Gemm;
+using qfuse::cuda::Lines;
+using reference::parts_of;
+
+void expect(bool holds, const std::string& rule) {
+  if (!holds) throw std::logic_error("cuBLASLt needs " + rule);
+}
+
+bool aligned(const void* address) { return reinterpret_cast<uintptr_t>(address) % 16 == 0; }
+
+void check_rules(const Gemm& gemm, int capability) {
+  const qfuse::DataType a = gemm.weights.type;
+  const qfuse::DataType b = gemm.activations.type;
+  const bool fp8 = (a == e4m3 && (b == e4m3 || b == e5m2)) || (a == e5m2 && b == e4m3);
+  expect(fp8 ? capability >= 89 : a == b && (a == int8 || a == bfloat16), "other types on this GPU");
+  for (const Lines& lines : {gemm.weights, gemm.activations}) {
+    expect(lines.rows > 0 && lines.rows <= INT32_MAX && lines.pitch >= gemm.depth, "a true matrix");
+    expect(aligned(lines.data) && lines.pitch * reference::bit_count(lines.type) % 128 == 0, "aligned columns");
+  }
+  expect(gemm.depth > 0 && gemm.depth % 16 == 0, "k in multiples of 16");
+  expect(aligned(gemm.totals) && gemm.weights.rows % 4 == 0, "aligned columns of the result");
+  expect((gemm.weight_scales == nullptr) == (gemm.activation_scales == nullptr), "block scales on both sides");
+  if (gemm.weight_scales == nullptr) return;
+  expect(fp8 && capability == 90, "FP8 and Hopper for block scales");
+  expect(gemm.activations.rows % 4 == 0, "m and n in multiples of 4 for block scales");
+  expect(aligned(gemm.weight_scales) && aligned(gemm.activation_scales), "aligned block scales");
+}
+
+std::vector<double> values_of(const Lines& lines, int64_t depth) {
+  const int size = reference::bit_count(lines.type) / 8;
+  std::vector<double> values(lines.rows * depth);
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    uint64_t code = 0;
+    std::memcpy(&code, lines.data + (i / depth * lines.pitch + i % depth) * size, size);
+    values[i] = reference::value_of(lines.type, code);
+  }
+  return values;
+}
+
+double block_scale(const Gemm& gemm, int64_t row, int64_t column, int64_t block) {
+  if (gemm.weight_scales == nullptr) return 1;
+  const int64_t padded_blocks = 4 * parts_of(parts_of(gemm.depth, 128), 4);
+  const double of_row = reinterpret_cast<const float*>(gemm.activation_scales)[block * gemm.activations.rows + row];
+  return of_row * reinterpret_cast<const float*>(gemm.weight_scales)[column / 128 * padded_blocks + block];
+}
+
+}  // namespace
+
+void multiply_on_host(const Gemm& gemm, int capability) {
+  check_rules(gemm, capability);
+  const int64_t depth = gemm.depth;
+  const std::vector<double> activations = values_of(gemm.activations, depth);
+  const std::vector<double> weights = values_of(gemm.weights, depth);
+  for (int64_t i = 0; i < gemm.activations.rows * gemm.weights.rows; ++i) {
+    const int64_t row = i / gemm.weights.rows;
+    const int64_t column = i % gemm.weights.rows;
+    double total = 0;
+    for (int64_t first = 0; first < depth; first += 128) {
+      const double* const x = &activations[row * depth + first];
+      total += std::inner_product(x, x + std::min<int64_t>(128, depth - first), &weights[column * depth + first], 0.0) *
+               block_scale(gemm, row, column, first / 128);
+    }
+    if (gemm.weights.type == int8) {
+      reinterpret_cast<int32_t*>(gemm.totals)[i] = static_cast<int32_t>(total);
+    } else {
+      reinterpret_cast<float*>(gemm.totals)[i] = static_cast<float>(total);
+    }
+  }
+}
+
+}  // namespace support

@@ -1,0 +1,134 @@
+#include "support/gpu/stand_in.h"
+
+#include <chrono>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <stdexcept>
+
+#include "support/gpu/host_work.h"
+
+namespace support {
+namespace {
+
+using namespace qfuse::cuda;
+
+constexpr int64_t kMemoryBytes = int64_t{1} << 32;
+
+// One for all streams, since a wait runs another's work.
+std::mutex work_mutex;
+
+struct Work {
+  void run_until(int64_t position) {
+    while (finished < position) {
+      const std::function<void()> task = std::move(tasks.front());
+      tasks.pop_front();
+      ++finished;
+      task();
+    }
+  }
+  [[nodiscard]] int64_t end() const { return finished + std::ssize(tasks); }
+
+  std::deque<std::function<void()>> tasks;
+  int64_t finished = 0;
+};
+
+struct HostEvent final : Event {
+  explicit HostEvent(int owner) : gpu(owner) {}
+
+  [[nodiscard]] float milliseconds_since(const Event& start) const override {
+    const auto& other = static_cast<const HostEvent&>(start);
+    if (other.gpu != gpu) throw std::logic_error("events of two GPUs have no time between them");
+    return std::chrono::duration<float, std::milli>(time - other.time).count();
+  }
+
+  int gpu;
+  std::shared_ptr<Work> work;
+  int64_t position = 0;
+  std::chrono::steady_clock::time_point time;
+};
+
+class HostQueue final : public Queue {
+ public:
+  HostQueue(int gpu, int capability) : gpu_(gpu), capability_(capability) {}
+
+  void launch(const Job& job) override {
+    push([job] { run_on_host(job); });
+  }
+  void multiply(const Gemm& gemm) override {
+    push([gemm, capability = capability_] { multiply_on_host(gemm, capability); });
+  }
+  void copy(void* to, const void* from, int64_t bytes) override {
+    push([=] { std::memcpy(to, from, bytes); });
+  }
+  void fill(void* to, int value, int64_t bytes) override {
+    push([=] { std::memset(to, value, bytes); });
+  }
+
+  void record(Event& event) override {
+    auto& recorded = static_cast<HostEvent&>(event);
+    if (recorded.gpu != gpu_) throw std::logic_error("an event must be recorded on its own GPU");
+    const std::lock_guard lock(work_mutex);
+    recorded.work = work_;
+    recorded.position = work_->end();
+    recorded.time = std::chrono::steady_clock::now();
+  }
+
+  void wait(const Event& event) override {
+    const auto& awaited = static_cast<const HostEvent&>(event);
+    if (awaited.work) push([work = awaited.work, position = awaited.position] { work->run_until(position); });
+  }
+
+  void synchronize() override {
+    const std::lock_guard lock(work_mutex);
+    work_->run_until(work_->end());
+  }
+
+ private:
+  void push(std::function<void()> task) {
+    const std::lock_guard lock(work_mutex);
+    work_->tasks.push_back(std::move(task));
+  }
+
+  int gpu_;
+  int capability_;
+  std::shared_ptr<Work> work_ = std::make_shared<Work>();
+};
+
+}  // namespace
+
+void StandIn::note(const std::shared_ptr<void>& memory, int64_t bytes, Location location) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(by_start_, [](const auto& entry) { return entry.second.memory.expired(); });
+  by_start_.insert_or_assign(memory.get(), Noted{memory, bytes, location});
+}
+
+Memory StandIn::allocate_at(Location location, int64_t bytes) {
+  void* start = nullptr;
+  if (bytes <= 0 || bytes > kMemoryBytes || posix_memalign(&start, 256, bytes) != 0) throw std::bad_alloc();
+  const Memory memory(static_cast<std::byte*>(std::memset(start, 0xFF, bytes)), std::free);
+  note(memory, bytes, location);
+  return memory;
+}
+
+Memory StandIn::allocate(int gpu, int64_t bytes) { return allocate_at({Location::Kind::gpu, gpu}, bytes); }
+
+Memory StandIn::allocate_pinned(int /*gpu*/, int64_t bytes) { return allocate_at({Location::Kind::shared}, bytes); }
+
+MemoryUse StandIn::memory_use(int /*gpu*/) { return {kMemoryBytes / 2, kMemoryBytes}; }
+
+Location StandIn::locate(const void* address) {
+  const std::lock_guard lock(mutex_);
+  const auto found = by_start_.lower_bound(address);
+  const bool inside = found != by_start_.end() && !found->second.memory.expired() &&
+                      address < static_cast<const std::byte*>(found->first) + found->second.bytes;
+  return inside ? found->second.location : Location{Location::Kind::host};
+}
+
+std::unique_ptr<Queue> StandIn::open_queue(int gpu, std::optional<void*> /*stream*/) {
+  return std::make_unique<HostQueue>(gpu, capability_);
+}
+
+std::unique_ptr<Event> StandIn::make_event(int gpu) { return std::make_unique<HostEvent>(gpu); }
+
+}  // namespace support
