@@ -10,6 +10,8 @@ target_link_libraries(_native PRIVATE qfuse Python::NumPy ${CMAKE_DL_LIBS})
 if(NOT SKBUILD)
   # So that PYTHONPATH=python runs the checkout.
   set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/qfuse)
+  add_executable(bench_call_cost EXCLUDE_FROM_ALL ../bench/call_cost.cpp)
+  target_link_libraries(bench_call_cost PRIVATE qfuse)
   return()
 endif()
 

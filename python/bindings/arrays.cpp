@@ -5,16 +5,16 @@
 
 #include <unordered_map>
 
-namespace qfuse::python {
-namespace {
+#include "tensors.h"
 
-[[noreturn]] void refuse(const char* name, const std::string& complaint) {
+namespace qfuse::python {
+
+void refuse(const char* name, const std::string& complaint) {
   throw Error(ErrorCode::invalid_argument, name + complaint);
 }
 
 std::string text_of(nb::handle object) { return nb::str(object).c_str(); }
 
-// `key` is an object that is the same for all arrays of one type.
 DataType type_of(nb::handle key, nb::handle dtype, const char* name) {
   using enum DataType;
   static const std::unordered_map<std::string, DataType> kByName{{"float32", float32},
@@ -49,6 +49,8 @@ void check_rank(int64_t rank, const char* name) {
   if (rank > Dims::kMaxSize) refuse(name, " has " + std::to_string(rank) + " dimensions, but may have at most 8");
 }
 
+namespace {
+
 View view_of_numpy(PyArrayObject* array, const char* name) {
   const nb::handle dtype(reinterpret_cast<PyObject*>(PyArray_DESCR(array)));
   if (PyArray_ISBYTESWAPPED(array))
@@ -69,49 +71,6 @@ View view_of_numpy(PyArrayObject* array, const char* name) {
     view.strides.push_back(stride / element_bytes);
   }
   return view;
-}
-
-// Through its Python attributes, so that this module is tied to no build of PyTorch.
-View view_of_torch(nb::handle tensor, const char* name) {
-  const auto interned = [](const char* text) { return nb::handle(PyUnicode_InternFromString(text)); };
-  static const std::array kNames{interned("dtype"),    interned("shape"),  interned("stride"),
-                                 interned("data_ptr"), interned("is_cpu"), interned("is_neg")};
-  const auto& [dtype, shape, stride, data_ptr, is_cpu, is_neg] = kNames;
-  const auto dims_of = [&](const nb::object& sizes) {
-    check_rank(PyTuple_Size(sizes.ptr()), name);
-    Dims dims;
-    for (const nb::handle size : nb::borrow<nb::tuple>(sizes)) dims.push_back(nb::cast<int64_t>(size));
-    return dims;
-  };
-  View view;
-  if (!nb::cast<bool>(tensor.attr(is_cpu))) {
-    if (!nb::cast<bool>(tensor.attr("is_cuda")))
-      refuse(name, " is on " + text_of(tensor.attr("device")) + ", but must be on the CPU or a CUDA device");
-    view.device = {Device::Kind::cuda, nb::cast<int>(tensor.attr("get_device")())};
-  }
-  if (nb::cast<bool>(tensor.attr(is_neg)()))
-    refuse(name, " is a lazily negated view, but must hold its values; call resolve_neg()");
-  const nb::object type = tensor.attr(dtype);
-  view.type = type_of(type, type, name);
-  try {
-    view.data = PyLong_AsVoidPtr(tensor.attr(data_ptr)().ptr());
-    view.shape = dims_of(tensor.attr(shape));
-    view.strides = dims_of(tensor.attr(stride)());
-  } catch (const nb::python_error& error) {
-    refuse(name, " must be a dense tensor with memory of its own: " + text_of(error.value()));
-  }
-  view.writable = true;
-  return view;
-}
-
-bool is_torch_tensor(nb::handle object) {
-  static nb::handle tensor_class;
-  if (!tensor_class) {
-    const nb::object torch = nb::module_::import_("sys").attr("modules").attr("get")("torch");
-    if (torch.is_none()) return false;
-    tensor_class = nb::object(torch.attr("Tensor")).release();
-  }
-  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_class.ptr())) != 0;
 }
 
 void count_nibbles(View& bytes, const char* name) {

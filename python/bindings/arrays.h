@@ -12,6 +12,13 @@ namespace qfuse::python {
 
 namespace nb = nanobind;
 
+[[noreturn]] void refuse(const char* name, const std::string& complaint);
+std::string text_of(nb::handle object);
+void check_rank(int64_t rank, const char* name);
+
+// `key` is an object that is the same for all arrays of one type.
+DataType type_of(nb::handle key, nb::handle dtype, const char* name);
+
 void import_numpy();
 
 bool is_numpy_array(nb::handle object);

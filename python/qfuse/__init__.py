@@ -9,7 +9,8 @@ from qfuse._communicator import Communicator, ExchangeScales
 from qfuse._errors import ArgumentError, Error, RankError
 from qfuse._launch import run_ranks
 from qfuse._operators import add_norm_quant, add_norm_quant_static, all_reduce, linear
-from qfuse._quantized import SCHEMES, Packed, Quantized, quantize
+from qfuse._quantized import Packed, Quantized, quantize
+from qfuse._schemes import SCHEMES
 from qfuse._settings import info, set_threads
 
 __version__ = _native.version()

@@ -18,7 +18,7 @@ def _tensor_class() -> Any:
 
 
 def shape_of(array: Array, name: str) -> tuple[int, ...]:
-    if type(array) is not np.ndarray and not isinstance(array, (np.ndarray, _tensor_class())):
+    if not isinstance(array, np.ndarray) and not isinstance(array, _tensor_class()):
         raise wrong_kind(name, array, "a NumPy array or a PyTorch tensor")
     shape: tuple[int, ...] = tuple(array.shape)
     return shape
@@ -41,4 +41,13 @@ def empty(like: Array, shape: tuple[int, ...], dtype: str) -> Array:
     """A new row-major array of the kind of `like`, on its device."""
     if isinstance(like, np.ndarray):
         return np.empty(shape, dtype)
-    return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+    # PyTorch parses separate sizes faster than a tuple.
+    return like.new_empty(*shape or [()], dtype=getattr(sys.modules["torch"], dtype))
+
+
+def empty_like(like: Array) -> Array:
+    """As `empty`, with the shape and type of `like`."""
+    if isinstance(like, np.ndarray):
+        return np.empty(like.shape, like.dtype)
+    torch = sys.modules["torch"]
+    return torch.empty_like(like, memory_format=torch.contiguous_format)

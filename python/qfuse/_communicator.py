@@ -26,7 +26,7 @@ class Communicator:
     another call gives a `RankError`, and Ctrl-C ends a wait. Any call that raises fails the group on every rank.
     """
 
-    __slots__ = ("_handle", "_rank", "_size")
+    __slots__ = ("__weakref__", "_handle", "_rank", "_size")
     _handle: _native.Communicator | None
     _rank: int
     _size: int
@@ -79,6 +79,9 @@ class Communicator:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __deepcopy__(self, memo: object) -> Communicator:
+        return self
 
     def __repr__(self) -> str:
         return f"<qfuse.Communicator, rank {self._rank} of {self._size}>"

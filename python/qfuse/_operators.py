@@ -1,10 +1,11 @@
 """The fused operators and the all-reduce."""
 
 from qfuse import _native
-from qfuse._arrays import Array, empty, float_type_name, shape_of, type_name
+from qfuse._arrays import Array, empty, empty_like, float_type_name, shape_of
 from qfuse._communicator import Communicator, ExchangeScales, abandon, handle_of, pair_of
 from qfuse._errors import choice, wrong_kind
-from qfuse._quantized import Packed, Quantized, allocate, per_token_granularity
+from qfuse._quantized import Packed, Quantized, allocate
+from qfuse._schemes import TOKEN_FORMS
 
 EXCHANGES = {"plain": 0, "int8": 1, "fp8": 2}
 _NORMS = {"layer": 0, "rms": 1}
@@ -68,7 +69,7 @@ def linear(
 
 
 def _room_for_sum(x: Array, residual: Array | None, bias: Array | None) -> Array | None:
-    return None if residual is None and bias is None else empty(x, x.shape, float_type_name(x.dtype, "the type of x"))
+    return None if residual is None and bias is None else empty_like(x)
 
 
 def add_norm_quant(
@@ -89,7 +90,7 @@ def add_norm_quant(
     own, to meet weights in `scheme`. `smoothing` multiplies the normalized rows first, as in SmoothQuant. With nothing
     to add, the second result is `x` itself.
     """
-    result = allocate(x, "x", scheme, per_token_granularity(scheme))
+    result = allocate(x, "x", choice("scheme", scheme, TOKEN_FORMS))
     total = _room_for_sum(x, residual, bias)
     _native.add_norm_quant(
         x,
@@ -142,9 +143,9 @@ def all_reduce(
 ) -> Array:
     """Adds the ranks' arrays in rank order; every rank gets the same bits. `out` may be `x`."""
     try:
-        shape = shape_of(x, "x")
+        shape_of(x, "x")
         if out is None:
-            out = empty(x, shape, type_name(x.dtype))
+            out = empty_like(x)
         _native.all_reduce(
             handle_of(comm),
             x,

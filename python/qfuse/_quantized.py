@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from qfuse import _native
 from qfuse._arrays import Array, empty, float_type_name, shape_of, type_name
 from qfuse._errors import ArgumentError, choice
+from qfuse._schemes import WEIGHT_FORMS, Form, form_of
 
-
-class _CodeType(NamedTuple):
-    number: int  # in qfuse::DataType
-    storage: str
-
-
-_CODE_TYPES = {
-    "int8": _CodeType(4, "int8"),
-    "e4m3": _CodeType(12, "float8_e4m3fn"),
-    "e5m2": _CodeType(13, "float8_e5m2"),
-    "hifloat8": _CodeType(14, "uint8"),
-    "e2m1": _CodeType(15, "uint8"),
-}
 _CODE_TYPE_OF_ARRAY = {
     "int8": "int8",
     "float8_e4m3fn": "e4m3",
@@ -28,19 +16,6 @@ _CODE_TYPE_OF_ARRAY = {
     "hifloat8": "hifloat8",
     "float4_e2m1fn_x2": "e2m1",
 }
-_GRANULARITIES = {"tensor": 0, "row": 1, "block_1x128": 2, "block_128x128": 3, "mx": 4}
-_SCHEMES = {
-    "int8": ("int8", "row"),
-    "fp8_e4m3": ("e4m3", "row"),
-    "fp8_e5m2": ("e5m2", "row"),
-    "hif8": ("hifloat8", "row"),
-    "fp8_block": ("e4m3", "block_128x128"),
-    "mxfp8": ("e4m3", "mx"),
-    "mxfp4": ("e2m1", "mx"),
-}
-
-SCHEMES: tuple[str, ...] = tuple(_SCHEMES)
-"""The names of the quantization schemes."""
 
 
 class Quantized:
@@ -59,7 +34,7 @@ class Quantized:
     stand for, which results made from them have by default.
     """
 
-    __slots__ = ("_code_type", "_dtype", "_granularity", "_parts")
+    __slots__ = ("_dtype", "_form", "_parts")
 
     def __init__(
         self, codes: Array, scales: Array, granularity: str, *, code_type: str | None = None, dtype: object = "float32"
@@ -73,13 +48,11 @@ class Quantized:
                 f"codes has type {stored} and code_type is {code_type!r}, but codes must be uint8 with a code_type, "
                 f"or have one of {', '.join(_CODE_TYPE_OF_ARRAY)}"
             )
-        self._adopt(codes, scales, own_type, granularity, float_type_name(dtype, "dtype"))
+        self._adopt(codes, scales, form_of(own_type, granularity), float_type_name(dtype, "dtype"))
 
-    def _adopt(self, codes: Array, scales: Array, code_type: str, granularity: str, dtype: str) -> None:
-        number = choice("code_type", code_type, _CODE_TYPES).number
-        self._parts = (codes, scales, number, choice("granularity", granularity, _GRANULARITIES))
-        self._code_type = code_type
-        self._granularity = granularity
+    def _adopt(self, codes: Array, scales: Array, form: Form, dtype: str) -> None:
+        self._parts = (codes, scales, form.type_number, form.granularity_number)
+        self._form = form
         self._dtype = dtype
 
     @property
@@ -92,11 +65,11 @@ class Quantized:
 
     @property
     def code_type(self) -> str:
-        return self._code_type
+        return self._form.code_type
 
     @property
     def granularity(self) -> str:
-        return self._granularity
+        return self._form.granularity
 
     @property
     def dtype(self) -> str:
@@ -107,7 +80,7 @@ class Quantized:
     def shape(self) -> tuple[int, ...]:
         """In elements, also for FP4."""
         shape = tuple(self.codes.shape)
-        return (*shape[:-1], 2 * shape[-1]) if self._code_type == "e2m1" and shape else shape
+        return (*shape[:-1], 2 * shape[-1]) if self._form.code_type == "e2m1" and shape else shape
 
     def dequantize(self, dtype: object = None) -> Array:
         """The values, as float32, float16 or bfloat16."""
@@ -123,13 +96,13 @@ class Quantized:
         return packed
 
     def __repr__(self) -> str:
-        return f"<qfuse.Quantized {self.shape} {self._code_type}, a scale for each {self._granularity}>"
+        return f"<qfuse.Quantized {self.shape} {self._form.code_type}, a scale for each {self._form.granularity}>"
 
 
 class Packed:
     """A weight from `Quantized.pack`. It owns its memory and never changes. To save it, save the `Quantized`."""
 
-    __slots__ = ("_handle", "_shape")
+    __slots__ = ("__weakref__", "_handle", "_shape")
     _handle: _native.Packed
     _shape: tuple[int, ...]
 
@@ -155,36 +128,27 @@ class Packed:
         return f"<qfuse.Packed {self._shape}>"
 
 
-def _scales_shape(shape: tuple[int, ...], granularity: str) -> tuple[int, ...]:
-    if granularity == "row":
-        return shape[:-1]
-    if granularity == "mx":
-        return (*shape[:-1], (shape[-1] + 31) // 32)
-    if granularity == "block_1x128":
-        return (*shape[:-1], (shape[-1] + 127) // 128)
-    if granularity == "block_128x128":
-        return (*shape[:-2], *((size + 127) // 128 for size in shape[-2:]))
-    return (1,)
+def wrap(codes: Array, scales: Array, form: Form, dtype: str) -> Quantized:
+    """For arrays that need no check."""
+    result = Quantized.__new__(Quantized)
+    result._adopt(codes, scales, form, dtype)
+    return result
 
 
-def per_token_granularity(scheme: str) -> str:
-    """For activations that meet weights in this scheme."""
-    granularity = choice("scheme", scheme, _SCHEMES)[1]
-    return "block_1x128" if granularity == "block_128x128" else granularity
-
-
-def allocate(like: Array, name: str, scheme: str, granularity: str | None) -> Quantized:
+def allocate(like: Array, name: str, form: Form) -> Quantized:
     """Room for the quantized form of the argument `like`."""
     shape = shape_of(like, name)
-    code_type, usual = choice("scheme", scheme, _SCHEMES)
-    granularity = usual if granularity is None else granularity
-    if not shape or (code_type == "e2m1" and shape[-1] % 2 != 0):
+    fp4 = form.code_type == "e2m1"
+    if not shape or (fp4 and shape[-1] % 2 != 0):
         raise ArgumentError(f"{name} has shape {shape}, but must have a last dimension, and for FP4 an even one")
-    stored_shape = (*shape[:-1], shape[-1] // 2) if code_type == "e2m1" else shape
-    codes = empty(like, stored_shape, _CODE_TYPES[code_type].storage)
-    scales = empty(like, _scales_shape(shape, granularity), "uint8" if granularity == "mx" else "float32")
-    result = Quantized.__new__(Quantized)
-    result._adopt(codes, scales, code_type, granularity, type_name(like.dtype))
+    codes = empty(like, (*shape[:-1], shape[-1] // 2) if fp4 else shape, form.codes_dtype)
+    scales = empty(like, form.scales_shape(shape), form.scales_dtype)
+    return wrap(codes, scales, form, type_name(like.dtype))
+
+
+def quantize_to(values: Array, name: str, form: Form) -> Quantized:
+    result = allocate(values, name, form)
+    _native.quantize(values, result._parts)
     return result
 
 
@@ -194,6 +158,5 @@ def quantize(values: Array, scheme: str, *, granularity: str | None = None) -> Q
     `scheme` is one of `SCHEMES`. `granularity` replaces the scheme's own: activations for "fp8_block" weights usually
     take "block_1x128". Codes round to nearest and saturate. What a scale covers gets a NaN scale if it is not finite.
     """
-    result = allocate(values, "values", scheme, granularity)
-    _native.quantize(values, result._parts)
-    return result
+    form = choice("scheme", scheme, WEIGHT_FORMS)
+    return quantize_to(values, "values", form if granularity is None else form_of(form.code_type, granularity))

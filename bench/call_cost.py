@@ -1,0 +1,59 @@
+"""What a call on one row of 64 elements costs from C++, from NumPy and from PyTorch.
+
+The Python calls allocate their results, and the C++ ones do not.
+"""
+
+import argparse
+import subprocess
+import timeit
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from interleaved import medians
+
+import qfuse
+
+WIDTH = 64
+REPEATS = 2000
+ROUNDS = 51
+CALLS = {
+    "quantize": "qfuse.quantize(x, 'int8')",
+    "linear": "qfuse.linear(q, weight)",
+    "add_norm_quant": "qfuse.add_norm_quant(x, gamma, gamma, residual=x)",
+}
+
+
+def from_python(call: str, convert: Callable[[Any], Any]) -> float:
+    ones = convert(np.ones((WIDTH, WIDTH), np.float32))
+    names = {"qfuse": qfuse, "x": ones[:1], "gamma": ones[0]}
+    names |= {"q": qfuse.quantize(ones[:1], "int8"), "weight": qfuse.quantize(ones, "int8").pack()}
+    return timeit.timeit(CALLS[call], globals=names, number=REPEATS) / REPEATS * 1e6
+
+
+def from_cpp(call: str, program: subprocess.Popen[str]) -> float:
+    print(call, REPEATS, file=program.stdin, flush=True)
+    return float(program.stdout.readline())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("program", help="the built bench_call_cost")
+    print(f"{'microseconds':<16}{'C++':>6}{'NumPy':>16}{'PyTorch':>16}")
+    with subprocess.Popen(
+        parser.parse_args().program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as program:
+        for call in CALLS:
+            ways = {
+                "C++": partial(from_cpp, call, program),
+                "NumPy": partial(from_python, call, np.asarray),
+                "PyTorch": partial(from_python, call, torch.from_numpy),
+            }
+            native, *others = medians(ways, ROUNDS).values()
+            print(f"{call:<16}{native:6.2f}", *(f"{time:7.2f} ({time - native:+.2f})" for time in others))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+#include "tensors.h"
+
+#include <nanobind/ndarray.h>
+
+namespace qfuse::python {
+namespace {
+
+// The start of DLPackExchangeAPI, as version 1 of DLPack lays it out.
+struct ExchangeApi {
+  uint32_t major_version;
+  uint32_t minor_version;
+  const void* earlier_version;
+  std::array<void (*)(), 3> owning_conversions;
+  int (*describe)(void* object, nb::dlpack::dltensor* description);
+};
+
+const ExchangeApi& exchange_api(nb::handle tensor, const char* name) {
+  static const ExchangeApi* api = nullptr;
+  if (api != nullptr) return *api;
+  const nb::object capsule = nb::getattr(tensor.type(), "__dlpack_c_exchange_api__", nb::none());
+  constexpr const char* kCapsuleName = "dlpack_exchange_api";
+  if (PyCapsule_IsValid(capsule.ptr(), kCapsuleName) != 0) {
+    const auto* const offered = static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName));
+    if (offered->major_version == 1) return *(api = offered);
+  }
+  refuse(name, " comes from a PyTorch without version 1 of DLPack's C interface, but needs it: install torch>=2.10");
+}
+
+// A fake, wrapping or freed tensor has a null storage, which an offset hides.
+bool has_memory(nb::handle tensor, const nb::dlpack::dltensor& described) {
+  static const nb::handle kStorageOffset = PyUnicode_InternFromString("storage_offset");
+  const auto address = reinterpret_cast<uintptr_t>(described.data) + described.byte_offset;
+  if (address == 0) return std::count(described.shape, described.shape + described.ndim, 0) > 0;
+  return address != nb::cast<uintptr_t>(tensor.attr(kStorageOffset)()) * described.dtype.bits * described.dtype.lanes / 8;
+}
+
+}  // namespace
+
+bool is_torch_tensor(nb::handle object) {
+  static nb::handle tensor_class;
+  if (!tensor_class) {
+    const nb::object torch = nb::module_::import_("sys").attr("modules").attr("get")("torch");
+    if (torch.is_none()) return false;
+    tensor_class = nb::object(torch.attr("Tensor")).release();
+  }
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_class.ptr())) != 0;
+}
+
+View view_of_torch(nb::handle tensor, const char* name) {
+  static const nb::handle kDtype = PyUnicode_InternFromString("dtype");
+  static const nb::handle kIsNeg = PyUnicode_InternFromString("is_neg");
+  const nb::object dtype = tensor.attr(kDtype);
+  View view;
+  view.type = type_of(dtype, dtype, name);
+  nb::dlpack::dltensor described;
+  const bool dense = exchange_api(tensor, name).describe(tensor.ptr(), &described) == 0;
+  if (!dense) PyErr_Clear();
+  const bool cuda = described.device.device_type == nb::device::cuda::value;
+  if (!dense || (!cuda && described.device.device_type != nb::device::cpu::value) || !has_memory(tensor, described)) {
+    refuse(name, " is a " + text_of(tensor.attr("layout")) + " tensor on " + text_of(tensor.attr("device")) +
+                     ", but must be a dense one with memory of its own, on the CPU or a CUDA device");
+  }
+  if (nb::cast<bool>(tensor.attr(kIsNeg)()))
+    refuse(name, " is a lazily negated view, but must hold its values; call resolve_neg()");
+  check_rank(described.ndim, name);
+  if (cuda) view.device = {Device::Kind::cuda, described.device.device_id};
+  view.data = static_cast<std::byte*>(described.data) + described.byte_offset;
+  view.shape = Dims(std::span<const int64_t>(described.shape, described.ndim));
+  view.strides = Dims(std::span<const int64_t>(described.strides, described.ndim));
+  view.writable = true;
+  return view;
+}
+
+}  // namespace qfuse::python
