@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from qfuse import _native
 from qfuse._arrays import Array, empty, float_type_name, shape_of
-from qfuse._communicator import Communicator, ExchangeScales, abandon, handle_of, pair_of
+from qfuse._communicator import Communicator, ExchangeScales, abandoning, handle_of, pair_of
 from qfuse._errors import ArgumentError
 
 
@@ -33,15 +33,12 @@ def calibrate(
     `partials` is a list with every rank's samples, or with `comm` this rank's alone. They have one shape (..., n) and
     the output's type. A column's range is `headroom` times the largest size in its samples.
     """
-    try:
+    with abandoning(comm):
         samples = _listed(partials)
         columns = shape_of(samples[0], "partials")[-1:]
         dtype = float_type_name(samples[0].dtype, "the type of partials")
         scales = ExchangeScales(empty(samples[0], columns, dtype), empty(samples[0], columns, dtype))
         counts = _native.calibrate(samples, *scales, None if comm is None else handle_of(comm), float(headroom))
-    except BaseException as error:
-        abandon(comm, error)
-        raise
     return scales, Clipping(*counts)
 
 
@@ -49,9 +46,6 @@ def count_clipping(
     partials: Array | Sequence[Array], scales: ExchangeScales, *, comm: Communicator | None = None
 ) -> Clipping:
     """Only counts. Give it other samples than those calibrated on, to learn whether the headroom is enough."""
-    try:
+    with abandoning(comm):
         handle = None if comm is None else handle_of(comm)
         return Clipping(*_native.calibrate(_listed(partials), *pair_of(scales, "scales"), handle, None))
-    except BaseException as error:
-        abandon(comm, error)
-        raise

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from qfuse import _native
@@ -99,6 +101,16 @@ def abandon(comm: object, cause: BaseException) -> None:
     """Tells the peers that this rank will not make the call that they wait for."""
     if isinstance(comm, Communicator) and comm._handle is not None:
         comm._handle.abandon(f"{type(cause).__name__}: {cause}".encode(errors="replace").decode())
+
+
+@contextmanager
+def abandoning(comm: object) -> Iterator[None]:
+    """Abandons the group if the body raises. The operators spell this out, to save a microsecond."""
+    try:
+        yield
+    except BaseException as error:
+        abandon(comm, error)
+        raise
 
 
 def pair_of(scales: ExchangeScales | None, name: str) -> tuple[Array, Array]:

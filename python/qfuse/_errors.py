@@ -1,6 +1,7 @@
 """The package's exceptions."""
 
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -32,3 +33,11 @@ def choice(name: str, word: str, allowed: Mapping[str, T]) -> T:
 
 def wrong_kind(name: str, value: object, allowed: str) -> TypeError:
     return TypeError(f"{name} is a {type(value).__name__}, but must be {allowed}")
+
+
+def require_torch_extra(user: str, *modules: str) -> None:
+    missing = [name for name in modules if find_spec(name) is None]
+    if missing:
+        raise ModuleNotFoundError(
+            f"{user} needs {', '.join(missing)}; install qfuse with its extra, qfuse[torch]", name=missing[0]
+        )

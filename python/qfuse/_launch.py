@@ -6,7 +6,7 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, 
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
-from qfuse._communicator import Communicator, abandon
+from qfuse._communicator import Communicator, abandoning
 from qfuse._errors import ArgumentError, RankError
 
 T = TypeVar("T")
@@ -14,13 +14,9 @@ MOST_RANKS = 64
 
 
 def _run_as(comm: Communicator, function: Callable[..., T], arguments: Sequence[object]) -> T:
-    with comm:
-        try:
-            return function(comm, *arguments)
-        except BaseException as error:
-            # The traceback may keep the communicator alive, so closing it would not be enough.
-            abandon(comm, error)
-            raise
+    # A traceback may keep the communicator alive, so closing it would not be enough.
+    with comm, abandoning(comm):
+        return function(comm, *arguments)
 
 
 def _join_and_run(root: str, rank: int, size: int, function: Callable[..., T], arguments: Sequence[object]) -> T:

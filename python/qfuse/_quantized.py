@@ -9,7 +9,7 @@ from qfuse._arrays import Array, empty, float_type_name, shape_of, type_name
 from qfuse._errors import ArgumentError, choice
 from qfuse._schemes import WEIGHT_FORMS, Form, form_of
 
-_CODE_TYPE_OF_ARRAY = {
+CODE_TYPE_OF_ARRAY = {
     "int8": "int8",
     "float8_e4m3fn": "e4m3",
     "float8_e5m2": "e5m2",
@@ -42,11 +42,11 @@ class Quantized:
         shape_of(codes, "codes")
         shape_of(scales, "scales")
         stored = type_name(codes.dtype)
-        own_type = code_type if stored == "uint8" else _CODE_TYPE_OF_ARRAY.get(stored)
+        own_type = code_type if stored == "uint8" else CODE_TYPE_OF_ARRAY.get(stored)
         if own_type is None or code_type not in (None, own_type):
             raise ArgumentError(
                 f"codes has type {stored} and code_type is {code_type!r}, but codes must be uint8 with a code_type, "
-                f"or have one of {', '.join(_CODE_TYPE_OF_ARRAY)}"
+                f"or have one of {', '.join(CODE_TYPE_OF_ARRAY)}"
             )
         self._adopt(codes, scales, form_of(own_type, granularity), float_type_name(dtype, "dtype"))
 

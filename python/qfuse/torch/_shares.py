@@ -1,0 +1,22 @@
+"""Which features a rank gets."""
+
+from qfuse._communicator import Communicator, handle_of
+from qfuse._errors import ArgumentError
+
+
+def share_of(features: int, multiple: int, comm: Communicator | None) -> slice:
+    """Cuts only at multiples of `multiple`, as evenly as that allows. The first ranks get the larger shares."""
+    if not isinstance(multiple, int) or multiple < 1:
+        raise ArgumentError(f"multiple is {multiple!r}, but must be an integer of 1 or more")
+    if comm is None:
+        return slice(0, features)
+    handle_of(comm)
+    units = -(-features // multiple)
+    if units < comm.size:
+        raise ArgumentError(
+            f"comm has {comm.size} ranks, but {features} features in runs of {multiple}, which keep heads or scale "
+            f"blocks whole, serve at most {units}"
+        )
+    each, extra = divmod(units, comm.size)
+    begin, end = (min((rank * each + min(rank, extra)) * multiple, features) for rank in (comm.rank, comm.rank + 1))
+    return slice(begin, end)

@@ -1,0 +1,94 @@
+import copy
+
+import pytest
+import torch
+from simulation import rounded
+from tiny import error, normal, randomized
+from torch import nn
+
+import qfuse
+from qfuse.torch import AddNormQuant, ColumnParallelLinear, RowParallelLinear
+
+UP, DOWN, X = randomized(nn.Linear(70, 400)), randomized(nn.Linear(400, 70)), normal(2, 9, 70)
+
+
+def product(x, weight, scheme):
+    return rounded(x, scheme) @ rounded(weight, scheme, weight=True).T
+
+
+@pytest.mark.parametrize("scheme", qfuse.SCHEMES)
+def test_three_uneven_ranks_compute_the_whole_layers(scheme):
+    hidden = UP(X)
+
+    def rank(comm):
+        up, down = ColumnParallelLinear(UP, scheme, comm=comm), RowParallelLinear(DOWN, scheme, comm=comm)
+        assert up.share == down.share
+        return up.share, up(X), down(hidden[..., down.share], residual=X)
+
+    shares, columns, sums = zip(*qfuse.run_ranks(rank, 3), strict=True)
+    assert error(torch.cat(columns, -1), product(X, UP.weight, scheme) + UP.bias) < 1e-5
+    # Blocks stay whole, so only a scale for a whole row depends on the split.
+    parts = [slice(None)] if scheme in ("fp8_block", "mxfp8", "mxfp4") else shares
+    exact = sum(product(hidden[..., part], DOWN.weight[:, part], scheme) for part in parts) + DOWN.bias + X
+    assert error(sums[0], exact) < 1e-5
+    assert all(torch.equal(one, sums[0]) for one in sums)
+
+
+def test_a_bias_counts_once():
+    layer = nn.Linear(8, 3)
+    nn.init.constant_(layer.bias, 100)
+    results = qfuse.run_ranks(lambda comm: RowParallelLinear(layer, comm=comm)(torch.zeros(4)).tolist(), 2)
+    assert results == [[100] * 3] * 2
+
+
+@pytest.mark.parametrize("norm", [nn.LayerNorm(70, 0.1), nn.LayerNorm(70, bias=False), nn.RMSNorm(70)], ids=str)
+def test_the_norm_is_its_float_modules(norm):
+    residual = X.flip(0) + 1
+    tokens, total = AddNormQuant(randomized(norm))(X, residual)
+    assert torch.equal(total, X + residual)
+    assert ((tokens.dequantize() - norm(total)).abs() <= 0.501 * tokens.scales[..., None]).all()
+
+
+def test_the_int8_exchange_needs_calibration():
+    layer = RowParallelLinear(DOWN, exchange="int8")
+    with pytest.raises(qfuse.ArgumentError, match="calibrate"):
+        layer(normal(5, 400))
+    assert layer.calibrate(normal(300, 400)).clipped_sums == 0
+    assert 0 < error(layer(normal(5, 400)), RowParallelLinear(DOWN)(normal(5, 400))) < 0.02
+
+
+def test_a_rank_with_a_bad_input_fails_its_peer():
+    first, second = (RowParallelLinear(DOWN, comm=comm) for comm in qfuse.Communicator.for_threads(2))
+    with pytest.raises(qfuse.ArgumentError, match="float64"):
+        first(torch.ones(200, dtype=torch.float64))
+    with pytest.raises(qfuse.RankError, match="rank 0"):
+        second(torch.ones(200))
+
+
+def test_a_layer_can_be_copied_and_cast():
+    layer = RowParallelLinear(UP, comm=qfuse.Communicator.for_threads(1)[0])
+    result = copy.deepcopy(layer).bfloat16()(X.bfloat16())
+    assert result.dtype == torch.bfloat16
+    assert error(result, layer(X)) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("kind", "words", "call"),
+    [
+        (ValueError, "5 ranks, but 400 .* at most 4", lambda comm: RowParallelLinear(DOWN, "fp8_block", comm=comm)),
+        (ValueError, "runs of 200", lambda comm: ColumnParallelLinear(UP, comm=comm, multiple=200)),
+        (ValueError, "multiple is 0", lambda _: ColumnParallelLinear(UP, multiple=0)),
+        (ValueError, "scheme is 'int4'", lambda _: ColumnParallelLinear(UP, "int4")),
+        (ValueError, "exchange is 'fp4'", lambda _: RowParallelLinear(UP, exchange="fp4")),
+        (ValueError, "exchange is 'plain'", lambda _: RowParallelLinear(UP).calibrate(X)),
+        (ValueError, "last size must be 400", lambda _: RowParallelLinear(DOWN)(X)),
+        (ValueError, "weight of one dimension", lambda _: AddNormQuant(nn.LayerNorm((2, 3)))),
+        (TypeError, "linear is a ReLU", lambda _: ColumnParallelLinear(nn.ReLU())),
+        (TypeError, "norm is a GroupNorm", lambda _: AddNormQuant(nn.GroupNorm(1, 4))),
+        (TypeError, "comm is a int", lambda _: RowParallelLinear(UP, comm=2)),
+        (qfuse.Error, "cannot be saved", lambda _: ColumnParallelLinear(UP).state_dict()),
+    ],
+)
+def test_a_bad_argument_is_named(kind, words, call):
+    with pytest.raises(kind, match=words):
+        call(qfuse.Communicator.for_threads(5)[0])
