@@ -1,0 +1,1 @@
+"""`qfuse eval`: what each scheme and exchange costs a model."""

@@ -1,0 +1,33 @@
+"""The files that the user names."""
+
+import os
+from pathlib import Path
+
+from qfuse._errors import ArgumentError
+
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ArgumentError(f"--text is {path}, which cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ArgumentError(
+            f"--text is {path}, which is not UTF-8: line {line} has byte {error.object[error.start]:#04x}; "
+            "save it as UTF-8"
+        ) from None
+    if "\0" in text:
+        raise ArgumentError(f"--text is {path}, which has NUL bytes, as UTF-16 and binary files do; save it as UTF-8")
+    if not text.strip():
+        raise ArgumentError(f"--text is {path}, which is empty or blank, but must hold text to score")
+    return text
+
+
+def check_plot_path(path: Path) -> None:
+    if path.suffix.lower() not in _PLOT_SUFFIXES:
+        raise ArgumentError(f"--plot is {path}, but must end in {', '.join(_PLOT_SUFFIXES)}")
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise ArgumentError(f"--plot is {path}, but must be a writable file in a folder that exists")

@@ -1,0 +1,57 @@
+"""Checks a request, and cuts its text into windows."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from qfuse._errors import ArgumentError
+from qfuse._eval.loading import load_config, load_tokenizer
+from qfuse._launch import MOST_RANKS
+from qfuse.torch._convert import family_of
+
+_LONGEST_WINDOW = 1024
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str
+    windows: list[list[int]]  # of token ids; all but the first of each are scored
+    calibration: list[int]
+    settings: list[tuple[str, str]]  # schemes and exchanges
+    ranks: set[int]
+    float_head: bool
+
+    @property
+    def scored_tokens(self) -> int:
+        return sum(len(window) - 1 for window in self.windows)
+
+
+def plan(
+    model: str, text: str, schemes: Sequence[str], exchanges: Sequence[str], ranks: Sequence[int], float_head: bool
+) -> Job:
+    for count in ranks:
+        if not 1 <= count <= MOST_RANKS:
+            raise ArgumentError(f"--ranks is {count}, but must be from 1 to {MOST_RANKS}")
+    config = load_config(model)
+    family_of(config, max(ranks))
+    tokenizer = load_tokenizer(model)
+    tokens = tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids
+    least = 4 if "int8" in exchanges else 2
+    if len(tokens) < least:
+        raise ArgumentError(f"--text is too short: it needs {least} tokens or more, but has {len(tokens)}")
+    if max(tokens) >= config.vocab_size:
+        raise ArgumentError(f"MODEL is {model}, whose tokenizer gives id {max(tokens)}, beyond its vocabulary")
+
+    # A model that was trained with a first token needs it in every window.
+    start = [token for token in tokenizer("").input_ids[:1] if token == tokenizer.bos_token_id]
+    length = min(_LONGEST_WINDOW, config.max_position_embeddings) - len(start)
+    cut = len(tokens) - (min(length, len(tokens) // 4) if "int8" in exchanges else 0)
+    windows = [start + tokens[begin : min(begin + length, cut)] for begin in range(0, cut, length)]
+    return Job(
+        model,
+        [window for window in windows if len(window) > 1],
+        start + tokens[cut:],
+        list(dict.fromkeys(itertools.product(schemes, exchanges))),
+        set(ranks),
+        float_head,
+    )

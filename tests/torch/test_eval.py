@@ -1,0 +1,126 @@
+import json
+import math
+import shutil
+
+import pytest
+import torch
+from tiny import model_of
+from tokenizers.pre_tokenizers import ByteLevel
+from transformers import AutoTokenizer, GPT2Tokenizer
+
+from qfuse._cli import main
+from qfuse._eval.plan import plan
+
+TEXT = "".join(f"Line {number}: naïve cafés.\n" for number in range(8))
+UTF8 = TEXT.encode()
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "[bold]$x^{$"
+    model_of("gpt2").save_pretrained(folder)
+    letters = {letter: number for number, letter in enumerate(sorted(ByteLevel.alphabet()))}
+    GPT2Tokenizer(vocab=letters, merges=[]).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def evaluate(model, tmp_path, capfd):
+    """Gives what was printed: on stdout after a success, and on stderr after a failure."""
+
+    def run(*options, content=UTF8, folder=model, status=0):
+        if content is not None:
+            (tmp_path / "text").write_bytes(content)
+        command = ["eval", folder, "--text", tmp_path / "text", "--scheme", "int8", *options]
+        assert main([str(word) for word in command]) == status
+        printed = capfd.readouterr()
+        assert status == 0 or not printed.out
+        return printed.err if status else printed.out
+
+    return run
+
+
+def test_the_float_models_perplexity_is_that_of_its_loss(model, evaluate):
+    windows = torch.tensor(AutoTokenizer.from_pretrained(model)(TEXT).input_ids).split(64)
+    scored = sum(len(window) - 1 for window in windows)
+    loss = sum(model_of("gpt2")(one[None], labels=one[None]).loss * (len(one) - 1) for one in windows) / scored
+    exact, int8, fp4 = json.loads(evaluate("--scheme", "mxfp4", "--json"))
+    assert (exact["scheme"], exact["tokens"], exact["kl_divergence"]) == ("none", scored, 0)
+    assert exact["perplexity"] == pytest.approx(math.exp(loss), rel=1e-5)
+    assert 0 < int8["kl_divergence"] < fp4["kl_divergence"]
+    assert 0 < int8["block_errors"][1] < fp4["block_errors"][1]
+    assert exact["weight_bytes"] > int8["weight_bytes"] > fp4["weight_bytes"]
+
+
+def test_each_combination_gets_a_row(evaluate):
+    exact, *rows = json.loads(evaluate("--exchange", "plain", "int8", "fp8", "--ranks", "2", "--json"))
+    sent = [(row["exchange"], row["ranks"], row["exchanged_bytes_per_token"]) for row in rows]
+    assert sent == [("plain", 2, 8 * 512), ("int8", 2, 8 * 128), ("fp8", 2, 8 * 132)]
+    assert [row["perplexity"] for row in rows] == pytest.approx([exact["perplexity"]] * 3, rel=0.01)
+    assert len({row["perplexity"] for row in rows}) == 3
+
+
+def test_calibration_text_is_not_scored(model):
+    job = plan(str(model), TEXT, ["int8"], ["int8"], [1], False)
+    whole = AutoTokenizer.from_pretrained(model)(TEXT).input_ids
+    assert len(job.calibration) == len(whole) // 4
+    assert [token for window in [*job.windows, job.calibration] for token in window] == whole
+
+
+def test_the_table_and_plot_keep_the_models_name_as_text(model, evaluate, tmp_path):
+    lines = evaluate("--plot", tmp_path / "plot.svg").splitlines()
+    assert lines[0].startswith(str(model))
+    assert [line.split()[:3] for line in lines[-2:]] == [["none", "plain", "1"], ["int8", "plain", "1"]]
+    assert "int8, plain exchange, 1 rank" in (tmp_path / "plot.svg").read_text()
+
+
+def test_a_file_from_windows_gives_the_same_result(evaluate):
+    contents = [UTF8, TEXT.replace("\n", "\r\n").encode("utf-8-sig")]
+    clean, other = (json.loads(evaluate("--json", content=content))[1]["perplexity"] for content in contents)
+    assert clean == other
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (None, "No such file"),
+        (b"", "empty"),
+        (b"\xef\xbb\xbf \r\n", "empty"),
+        (b"a", "too short"),
+        (b"one\ncaf\xe9", "not UTF-8: line 2 has byte 0xe9"),
+        ("text".encode("utf-16"), "not UTF-8"),
+        ("text".encode("utf-16-le"), "UTF-16"),
+    ],
+)
+def test_what_is_wrong_with_a_text_is_named(evaluate, content, words):
+    assert words in evaluate(content=content, status=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--ranks", "0"], "--ranks is 0"),
+        (["--ranks", "4"], "3 key heads"),
+        (["--plot", "plot.txt"], ".png"),
+        (["--plot", "absent/plot.png"], "folder that exists"),
+    ],
+)
+def test_a_bad_option_is_named(evaluate, options, words):
+    assert words in evaluate(*options, status=1)
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (shutil.rmtree, "configuration cannot be loaded"),
+        (lambda folder: [file.unlink() for file in folder.glob("tokenizer*")], "tokenizer"),
+        (lambda folder: (folder / "model.safetensors").write_bytes(b"cut"), "weights cannot be loaded"),
+        (lambda folder: model_of("gpt2", add_cross_attention=True).config.save_pretrained(folder), "cross-attention"),
+        (lambda folder: model_of("llama").config.save_pretrained(folder), "lacks"),
+        (lambda folder: model_of("gemma").config.save_pretrained(folder), "'gpt2', 'llama'"),
+    ],
+)
+def test_what_is_wrong_with_a_model_is_named(model, evaluate, tmp_path, damage, words):
+    folder = shutil.copytree(model, tmp_path / "copy")
+    damage(folder)
+    assert words in evaluate(folder=folder, status=1)
