@@ -11,7 +11,10 @@ void run_job(Context& context, const Job& job) {
 
 }  // namespace
 
-void add_norm_quant(Context& context, const NormProblem& problem) { run_job(context, NormJob{problem}); }
+void add_norm_quant(Context& context, const NormProblem& problem) {
+  if (is_aligned_and_cached(problem)) return run_job(context, NormJob<AlignedPlace>{problem});
+  run_job(context, NormJob<Place>{problem});
+}
 
 void quantize(Context& context, const QuantizeProblem& problem) {
   if (!problem.quantized.scales.whole_tensor()) return run_job(context, QuantizeJob{problem});

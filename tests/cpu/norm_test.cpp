@@ -113,6 +113,19 @@ TEST_P(Norm, GivesEverySchemeWithEitherNorm) {
   }
 }
 
+// A GPU has a kernel of its own for these.
+TEST_P(Norm, AlignedRowsTakeEveryInput) {
+  Random random(9);
+  for (const DataType type : {DataType::float32, DataType::float16, DataType::bfloat16}) {
+    for (const int64_t width : {16, 1200, 10240}) {
+      auto inputs = random_norm_inputs(random, type, {3, width});
+      EXPECT_TRUE(quantized_from(run_native(context(), inputs, Scheme::mxfp4), normalize(inputs))) << width;
+      inputs.bias = random.normal(type, width == 16 ? inputs.x.shape : inputs.gamma.shape);
+      expect_static(random, inputs, DataType::float32, 2, true, width == 1200);
+    }
+  }
+}
+
 TEST_P(Norm, TheVarianceDoesNotCancel) {
   const Array zeros(DataType::float32, {4});
   NormCall call(

@@ -22,7 +22,7 @@ struct Partial {
 
   [[nodiscard]] QFUSE_HOST_DEVICE Floats biased_integers(Place at) const {
     const Bits sums = load_bits<32>(totals, inside_of(held, at));
-    const Bits terms = bias ? load_bits<32>(bias, {0, at.column, at.count}) : Bits{};
+    const Bits terms = bias ? load_bits<32>(bias, Place{0, at.column, at.count}) : Bits{};
     return vector_of([&](int i) { return static_cast<float>(static_cast<int32_t>(sums[i] + terms[i])); });
   }
 

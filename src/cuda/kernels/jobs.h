@@ -9,8 +9,9 @@
 
 namespace qfuse::cuda {
 
-using Job = std::variant<NormJob, QuantizeJob, QuantizeTensorJob, DequantizeJob, OperandJob, ScalesJob, AddBlockJob,
-                         ExtremeScalesJob, OutputJob, EncodeJob, SumJob, DecodeJob, CopyJob, PackScalesJob, ReduceJob>;
+using Job = std::variant<NormJob<Place>, NormJob<AlignedPlace>, QuantizeJob, QuantizeTensorJob, DequantizeJob,
+                         OperandJob, ScalesJob, AddBlockJob, ExtremeScalesJob, OutputJob, EncodeJob, SumJob, DecodeJob,
+                         CopyJob, PackScalesJob, ReduceJob>;
 
 template <typename Kind>
 constexpr int64_t cached_vectors(const Kind& job) {

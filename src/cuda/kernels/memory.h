@@ -75,12 +75,17 @@ QFUSE_HOST_DEVICE_RARELY void write_element(const Matrix& matrix, int64_t row, i
   write_bytes(matrix.at(row, column), bytes_of(matrix.type()), bits);
 }
 
+template <int kBits>
+QFUSE_HOST_DEVICE std::byte* pitched_address(const Matrix& matrix, Place at) {
+  const int64_t offset = at.row * matrix.pitch() + at.column;
+  return matrix.data() + (kBits < 8 ? offset >> 1 : offset * (kBits / 8));
+}
+
 // Null unless one access will do.
 template <int kBits>
 QFUSE_HOST_DEVICE std::byte* aligned_address(const Matrix& matrix, Place at) {
   if (!matrix.pitched() || at.count != kLanes) return nullptr;
-  const int64_t offset = at.row * matrix.pitch() + at.column;
-  std::byte* const address = matrix.data() + (kBits < 8 ? offset >> 1 : offset * (kBits / 8));
+  std::byte* const address = pitched_address<kBits>(matrix, at);
   return reinterpret_cast<uintptr_t>(address) % alignof(Stored<kBits>) == 0 ? address : nullptr;
 }
 
@@ -105,6 +110,25 @@ QFUSE_HOST_DEVICE void store_bits(const Matrix& matrix, Place at, Bits bits) {
     write_element(matrix, at.row, at.column + lane, kBits < 8 ? bits[0] | bits[1] << 4 : bits[0]);
     bits = vector_of([&](int i) { return bits[(i + kStep) % kLanes]; });
   }
+}
+
+// True if one access will do for every whole vector. An absent matrix passes.
+inline bool is_aligned(const Matrix& matrix) {
+  return !matrix || (matrix.pitched() && matrix.pitch() % kLanes == 0 &&
+                     reinterpret_cast<uintptr_t>(matrix.data()) % kWidestAccess == 0);
+}
+
+// A whole vector of such a matrix. Code that knows this needs far fewer registers.
+struct AlignedPlace : Place {};
+
+template <int kBits>
+QFUSE_HOST_DEVICE Bits load_bits(const Matrix& matrix, AlignedPlace at) {
+  return load_aligned<kBits>(pitched_address<kBits>(matrix, at));
+}
+
+template <int kBits>
+QFUSE_HOST_DEVICE void store_bits(const Matrix& matrix, AlignedPlace at, const Bits& bits) {
+  store_aligned<kBits>(pitched_address<kBits>(matrix, at), bits);
 }
 
 }  // namespace qfuse::cuda

@@ -9,7 +9,7 @@
 namespace qfuse::cuda {
 
 // The passes over one row. A row that fits in the cache is read once; a longer one is added anew in each pass.
-template <typename Team>
+template <typename Team, typename At>
 class NormRow {
  public:
   QFUSE_HOST_DEVICE NormRow(const NormProblem& problem, int64_t row, bool cached, const Team& team)
@@ -29,22 +29,25 @@ class NormRow {
 
  private:
   [[nodiscard]] QFUSE_HOST_DEVICE int64_t vectors() const { return ceil_div(problem_.width, kLanes); }
-  [[nodiscard]] QFUSE_HOST_DEVICE Place place(int64_t index) const {
-    return vector_in_row(row_, {0, problem_.width}, index);
+  [[nodiscard]] QFUSE_HOST_DEVICE At place(int64_t index) const {
+    if constexpr (std::is_same_v<At, AlignedPlace>) {
+      return {{row_, index * kLanes, kLanes}};
+    } else {
+      return vector_in_row(row_, {0, problem_.width}, index);
+    }
   }
 
   static QFUSE_HOST_DEVICE double total(const Floats& v) {
     return ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]));
   }
 
-  [[nodiscard]] QFUSE_HOST_DEVICE Floats added(Place at) const {
-    Floats x = load(problem_.x2, at);
-    if (problem_.bias) x = x + load(problem_.bias, at);
-    if (problem_.x1) x = x + load(problem_.x1, at);
-    return x;
+  [[nodiscard]] QFUSE_HOST_DEVICE Floats added(At at) const {
+    const auto [x2, x1] = load_both(problem_.x2, problem_.x1 ? problem_.x1 : problem_.x2, at);
+    const Floats x = problem_.bias ? x2 + load(problem_.bias, at) : x2;
+    return problem_.x1 ? x + x1 : x;
   }
 
-  [[nodiscard]] QFUSE_HOST_DEVICE Floats x_at(Place at) const {
+  [[nodiscard]] QFUSE_HOST_DEVICE Floats x_at(At at) const {
     return cached_ ? team_.cache()[at.column / kLanes] : added(at);
   }
 
@@ -70,7 +73,7 @@ class NormRow {
     shift_ = static_cast<float>((mean_ - (origin + gap)) * factor);
   }
 
-  [[nodiscard]] QFUSE_HOST_DEVICE Floats normalized(Place at) const {
+  [[nodiscard]] QFUSE_HOST_DEVICE Floats normalized(At at) const {
     const Floats x = x_at(at);
     const Floats gamma = load_columns(problem_.gamma, at);
     const Floats beta = problem_.beta ? load_columns(problem_.beta, at) : Floats{};
@@ -79,7 +82,7 @@ class NormRow {
 
   QFUSE_HOST_DEVICE void quantize_statically(const NormOutput& output) const {
     team_.each(vectors(), [&](int64_t index) {
-      const Place at = place(index);
+      const At at = place(index);
       const Floats y = normalized(at);
       const Floats scales = load_columns(output.scales, at);
       Floats values = output.quantization == Quantization::static_divide ? y / scales : y * scales;
@@ -90,7 +93,8 @@ class NormRow {
 
   QFUSE_HOST_DEVICE void quantize_dynamically(const NormOutput& output) const {
     const QuantizedMatrix& result = output.result;
-    const auto smoothed = [&](Place at) {
+    const auto smoothed = [&](Place any) {
+      const At at{any};
       const Floats y = normalized(at);
       return output.scales ? y * load_columns(output.scales, at) : y;
     };
@@ -113,6 +117,7 @@ class NormRow {
   float shift_ = 0;  // makes up for the rounding of the mean
 };
 
+template <typename At>
 struct NormJob {
   NormProblem problem;
 
@@ -123,8 +128,19 @@ struct NormJob {
 
   template <typename Team>
   QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
-    NormRow<Team>(problem, block, cached_vectors() > 0, team).run();
+    NormRow<Team, At>(problem, block, std::is_same_v<At, AlignedPlace> || cached_vectors() > 0, team).run();
   }
 };
+
+// The usual case, which NormJob<AlignedPlace> can take.
+inline bool is_aligned_and_cached(const NormProblem& problem) {
+  const auto aligned = [](const auto&... matrices) { return (is_aligned(matrices) && ...); };
+  const auto aligned_output = [&](const NormOutput& output) {
+    return aligned(output.scales, output.zero_points, output.result.codes);
+  };
+  return problem.width % kLanes == 0 && NormJob<Place>{problem}.cached_vectors() > 0 &&
+         aligned(problem.x1, problem.x2, problem.bias, problem.gamma, problem.beta, problem.sum) &&
+         std::ranges::all_of(problem.outputs, aligned_output);
+}
 
 }  // namespace qfuse::cuda

@@ -54,23 +54,38 @@ QFUSE_HOST_DEVICE Bits encode_halves(DataType type, const Floats& values) {
   return type == DataType::float16 ? encoded<Half>(values) : encoded<formats::BFloat16>(values);
 }
 
-// These four are for the layer floats.
+// These five are for the layer floats.
 QFUSE_HOST_DEVICE Floats rounded_to(DataType type, const Floats& values) {
   return type == DataType::float32 ? values : decode_halves(type, encode_halves(type, values));
 }
 
-QFUSE_HOST_DEVICE Floats load(const Matrix& matrix, Place at) {
+template <typename At>
+QFUSE_HOST_DEVICE Floats load(const Matrix& matrix, At at) {
   if (matrix.type() == DataType::float32) return decoded<Single>(load_bits<32>(matrix, at));
   return decode_halves(matrix.type(), load_bits<16>(matrix, at));
 }
 
-QFUSE_HOST_DEVICE void store(const Matrix& matrix, Place at, const Floats& values) {
+// For two matrices of one type. No branch lies between the loads, so their waits overlap.
+template <typename At>
+QFUSE_HOST_DEVICE std::array<Floats, 2> load_both(const Matrix& a, const Matrix& b, At at) {
+  if (a.type() == DataType::float32)
+    return {decoded<Single>(load_bits<32>(a, at)), decoded<Single>(load_bits<32>(b, at))};
+  const std::array<Bits, 2> codes{load_bits<16>(a, at), load_bits<16>(b, at)};
+  return {decode_halves(a.type(), codes[0]), decode_halves(a.type(), codes[1])};
+}
+
+template <typename At>
+QFUSE_HOST_DEVICE void store(const Matrix& matrix, At at, const Floats& values) {
   if (matrix.type() == DataType::float32) return store_bits<32>(matrix, at, encoded<Single>(values));
   store_bits<16>(matrix, at, encode_halves(matrix.type(), values));
 }
 
 // For a matrix of one row.
-QFUSE_HOST_DEVICE Floats load_columns(const Matrix& matrix, Place at) { return load(matrix, {0, at.column, at.count}); }
+template <typename At>
+QFUSE_HOST_DEVICE Floats load_columns(const Matrix& matrix, At at) {
+  at.row = 0;
+  return load(matrix, at);
+}
 
 // Calls `body` with the format of a quantized type.
 template <typename Body>

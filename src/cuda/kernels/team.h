@@ -9,7 +9,7 @@
 //   sum(count, sums)            the Sums of sums(index)
 //   split(threads, count, body) calls body(part, index), each part being a team of 1 to 32 threads or the whole block
 //   meet()                      waits until the block's threads have all come this far; sum() does so too
-//   cache()                     the block's kCacheVectors of fast memory, for a job with cached_vectors()
+//   cache()                     the block's fast memory: as many Floats as the job's cached_vectors() asks for
 #pragma once
 
 #include "problem/chunks.h"

@@ -68,6 +68,7 @@ class Team {
 };
 
 // A grid constant is read in place, where a plain argument whose address is taken would be copied for each thread.
+// Asking for only one block on a multiprocessor keeps the compiler from spilling registers to fit more.
 template <typename Kind>
 __global__ void __launch_bounds__(kBlockThreads, 1) kernel(const __grid_constant__ Kind job, int64_t first_block) {
   job.run(first_block + blockIdx.x, Team(kBlockThreads));
