@@ -8,6 +8,17 @@
 
 namespace qfuse::cuda {
 
+template <typename At>
+QFUSE_HOST_DEVICE Floats sum_of_inputs(const NormProblem& problem, At at) {
+  const auto [x2, x1] = load_both(problem.x2, problem.x1 ? problem.x1 : problem.x2, at);
+  const Floats x = problem.bias ? x2 + load(problem.bias, at) : x2;
+  return problem.x1 ? x + x1 : x;
+}
+
+QFUSE_HOST_DEVICE Floats added(const NormProblem& problem, AlignedPlace at) { return sum_of_inputs(problem, at); }
+// A copy in each pass would double this kernel's size, and it is the slowest to compile.
+QFUSE_HOST_DEVICE_RARELY Floats added(const NormProblem& problem, Place at) { return sum_of_inputs(problem, at); }
+
 // The passes over one row. A row that fits in the cache is read once; a longer one is added anew in each pass.
 template <typename Team, typename At>
 class NormRow {
@@ -24,7 +35,7 @@ class NormRow {
     if (cached_ || !problem_.sum) return;
     // The sum may replace an input, so it waits until no thread needs that any more.
     team_.meet();
-    team_.each(vectors(), [&](int64_t index) { store(problem_.sum, place(index), added(place(index))); });
+    team_.each(vectors(), [&](int64_t index) { store(problem_.sum, place(index), added(problem_, place(index))); });
   }
 
  private:
@@ -41,21 +52,15 @@ class NormRow {
     return ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]));
   }
 
-  [[nodiscard]] QFUSE_HOST_DEVICE Floats added(At at) const {
-    const auto [x2, x1] = load_both(problem_.x2, problem_.x1 ? problem_.x1 : problem_.x2, at);
-    const Floats x = problem_.bias ? x2 + load(problem_.bias, at) : x2;
-    return problem_.x1 ? x + x1 : x;
-  }
-
   [[nodiscard]] QFUSE_HOST_DEVICE Floats x_at(At at) const {
-    return cached_ ? team_.cache()[at.column / kLanes] : added(at);
+    return cached_ ? team_.cache()[at.column / kLanes] : added(problem_, at);
   }
 
   // The second pass measures from near the mean, so that a large one cancels nothing and a constant row is exact.
   QFUSE_HOST_DEVICE void measure() {
     const auto count = static_cast<double>(problem_.width);
     const Sums from_zero = team_.sum(vectors(), [&](int64_t index) {
-      const Floats x = added(place(index));
+      const Floats x = added(problem_, place(index));
       if (cached_) team_.cache()[index] = x;
       if (cached_ && problem_.sum) store(problem_.sum, place(index), x);
       return Sums{total(x)};
