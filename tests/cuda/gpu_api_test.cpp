@@ -75,6 +75,24 @@ TEST(OnGpuApi, TakesTensorsWithoutRowsOrColumns) {
   });
 }
 
+TEST(OnGpuApi, MxValuesMayLieBeyondBf16) {
+  qfuse::Context context = new_context();
+  const MatmulCase given{.mode = mode_named("mxfp8"), .rows = {2}, .k = 32, .n = 2, .output = DataType::float32};
+  // The first row overflows bf16, and the second vanishes in it.
+  reference::Quantized extreme({2, 32}, Scheme::mxfp8);
+  reference::Quantized moderate = extreme;
+  extreme.codes.at(0, 0) = 448;
+  extreme.scales.at(0, 0) = 0x1p127;
+  extreme.codes.at(1, 1) = 0x1p-9;
+  extreme.scales.at(1, 0) = 0x1p-127;
+  moderate.codes.at(0, 0) = 1;
+  moderate.scales.at(0, 0) = 0x1p-20;
+  moderate.codes.at(1, 1) = 1;
+  moderate.scales.at(1, 0) = 0x1p20;
+  for (const Layer& layer : {Layer{extreme, moderate}, Layer{moderate, extreme}})
+    EXPECT_TRUE(same(run_native(context, given, layer), {448 * 0x1p107, 0, 0, 0x1p-116}));
+}
+
 // docs/cuda.md states these bounds.
 TEST(OnGpuApi, FloatModesStayWithinTheGpusTolerance) {
   qfuse::Context context = new_context();
