@@ -41,18 +41,18 @@ def from_cpp(call: str, program: subprocess.Popen[str]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", help="the built bench_call_cost")
+    path = parser.parse_args().program
+    with subprocess.Popen(path, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as program:
+        ways = {
+            "C++": partial(from_cpp, program=program),
+            "NumPy": partial(from_python, convert=np.asarray),
+            "PyTorch": partial(from_python, convert=torch.from_numpy),
+        }
+        times = medians({f"{call} {way}": partial(ways[way], call) for call in CALLS for way in ways}, ROUNDS)
     print(f"{'microseconds':<16}{'C++':>6}{'NumPy':>16}{'PyTorch':>16}")
-    with subprocess.Popen(
-        parser.parse_args().program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as program:
-        for call in CALLS:
-            ways = {
-                "C++": partial(from_cpp, call, program),
-                "NumPy": partial(from_python, call, np.asarray),
-                "PyTorch": partial(from_python, call, torch.from_numpy),
-            }
-            native, *others = medians(ways, ROUNDS).values()
-            print(f"{call:<16}{native:6.2f}", *(f"{time:7.2f} ({time - native:+.2f})" for time in others))
+    for call in CALLS:
+        native, *others = (times[f"{call} {way}"] for way in ways)
+        print(f"{call:<16}{native:6.2f}", *(f"{time:7.2f} ({time - native:+.2f})" for time in others))
 
 
 if __name__ == "__main__":

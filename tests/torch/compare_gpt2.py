@@ -1,30 +1,61 @@
-"""Compares the real GPT-2's perplexity with the simulation's, on a text file. It downloads the model, so is no test."""
+"""Compares the real GPT-2 with its simulation: `compare_gpt2.py TEXT [SCHEME...]`. It downloads, so is no test.
+
+A value on the edge between two codes may round either way, and all that follows it then rounds differently. So two
+right implementations differ in perplexity by chance, and the sharper check is each layer's output for the same input.
+"""
 
 import copy
 import sys
 from pathlib import Path
 
 import torch
-from simulation import simulated
+from simulation import Simulated, simulated
+from tiny import error
+from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import qfuse.torch
 
 NAME = "openai-community/gpt2"
-original = AutoModelForCausalLM.from_pretrained(NAME).requires_grad_(False)
-text = Path(sys.argv[1]).read_text(encoding="utf-8-sig")
-windows = AutoTokenizer.from_pretrained(NAME)(text, return_tensors="pt", verbose=False).input_ids.split(1024, 1)
+WINDOW = 256
 
 
-def perplexity(model):
-    losses = [model(window, labels=window).loss.repeat(window.numel() - 1) for window in windows]
-    return torch.cat(losses).mean().exp().item()
+def losses(model, windows):
+    """The mean for each window."""
+    return torch.stack([cross_entropy(model(window[None, :-1]).logits[0], window[1:]) for window in windows])
 
 
-gaps = []
-for scheme in sys.argv[2:] or qfuse.SCHEMES:
-    ours = perplexity(qfuse.torch.convert(copy.deepcopy(original), scheme))
-    theirs = perplexity(simulated(original, scheme))
-    gaps.append(ours / theirs - 1)
-    print(f"{scheme:<10} qfuse {ours:8.2f}   simulation {theirs:8.2f}   {gaps[-1]:+.2%}")
-sys.exit(0 if all(abs(gap) < 0.01 for gap in gaps) else "a perplexity is not within 1% of the simulation's")
+def worst_layer_error(model, simulation, window):
+    errors = []
+
+    def compare(layer, inputs, output):
+        errors.append(error(partners[layer](*inputs), output))
+
+    partners = {
+        layer: model.get_submodule(name) for name, layer in simulation.named_modules() if isinstance(layer, Simulated)
+    }
+    hooks = [layer.register_forward_hook(compare) for layer in partners]
+    simulation(window[None])
+    for hook in hooks:
+        hook.remove()
+    return max(errors)
+
+
+def main(path, *schemes):
+    original = AutoModelForCausalLM.from_pretrained(NAME).requires_grad_(False)
+    ids = AutoTokenizer.from_pretrained(NAME)(Path(path).read_text(encoding="utf-8-sig"), verbose=False).input_ids
+    windows = torch.tensor(ids).unfold(0, WINDOW + 1, WINDOW)
+    print(f"{len(windows) * WINDOW} tokens")
+    for scheme in schemes or qfuse.SCHEMES:
+        model, simulation = qfuse.torch.convert(copy.deepcopy(original), scheme), simulated(original, scheme)
+        ours, theirs = losses(model, windows), losses(simulation, windows)
+        gaps = ours - theirs
+        print(
+            f"{scheme:<10} perplexity {ours.mean().exp():7.2f}, simulated {theirs.mean().exp():7.2f}:",
+            f"{gaps.mean().expm1():+.2%}, standard error {gaps.std() / len(gaps) ** 0.5:.2%};",
+            f"worst layer {worst_layer_error(model, simulation, windows[0]):.0e}",
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

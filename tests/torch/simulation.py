@@ -7,14 +7,14 @@ from torch.nn.functional import linear, pad
 
 
 def _to_float(x, mantissa_bits, least_exponent, largest):
-    step = 2 ** (x.abs().log2().floor().clamp(min=least_exponent) - mantissa_bits)
+    step = torch.exp2(x.abs().log2().floor().clamp(min=least_exponent) - mantissa_bits)
     return ((x / step).round() * step).clamp(-largest, largest)
 
 
 def _to_hifloat8(x):
     exponent = x.abs().log2().floor().clamp(min=-22)
     mantissa_bits = sum((exponent.abs() <= most).int() for most in (3, 7, 15))
-    step = 2 ** (exponent - mantissa_bits)
+    step = torch.exp2(exponent - mantissa_bits)
     return x.sign() * ((x.abs() / step + 0.5).floor() * step).clamp(max=32768)
 
 
@@ -45,11 +45,11 @@ def rounded(x, scheme, *, weight=False):
         scale = 2 ** (size.double().log2().floor() - (largest.bit_length() - 1)).float()
     else:
         scale = size / largest
-    values = to_format((blocks / scale).double()).float() * scale
+    values = to_format(blocks / scale) * scale
     return values.view(padded.shape)[:m, :k].reshape(x.shape)
 
 
-class _Simulated(torch.nn.Module):
+class Simulated(torch.nn.Module):
     def __init__(self, layer, scheme):
         super().__init__()
         weight = layer.weight if isinstance(layer, torch.nn.Linear) else layer.weight.T
@@ -64,5 +64,5 @@ def simulated(model, scheme):
     model = copy.deepcopy(model)
     for name, layer in list(model.base_model.named_modules()):
         if type(layer).__name__ in ("Linear", "Conv1D"):
-            model.base_model.set_submodule(name, _Simulated(layer, scheme))
+            model.base_model.set_submodule(name, Simulated(layer, scheme))
     return model

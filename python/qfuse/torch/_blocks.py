@@ -54,6 +54,7 @@ class FusedGPT2Block:
             "ln_1": layers.norm(block.ln_1),
             "attn.c_attn": ColumnParallelLinear(own, layers.scheme),
             "attn.split_size": heads.stop - heads.start,
+            "attn.num_heads": (heads.stop - heads.start) // attention.head_dim,
             "attn.c_proj": layers.row(attention.c_proj, attention.head_dim),
             "ln_2": layers.norm(block.ln_2),
             "mlp.c_fc": layers.column(block.mlp.c_fc),

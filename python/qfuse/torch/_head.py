@@ -30,7 +30,8 @@ class Int8Head(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         rows = x.detach().flatten(0, -2)
         logits: Tensor = self.rest(rows.index_fill(1, self._large, 0))
-        return logits.addmm_(rows.index_select(1, self._large), self._large_weight).view(*x.shape[:-1], self.rest.out_features)
+        logits.addmm_(rows.index_select(1, self._large), self._large_weight)
+        return logits.view(*x.shape[:-1], self.rest.out_features)
 
 
 def probe_tokens(vocabulary: int, positions: int) -> Tensor:
