@@ -8,11 +8,12 @@ import subprocess
 import timeit
 from collections.abc import Callable
 from functools import partial
+from statistics import median
 from typing import Any
 
 import numpy as np
 import torch
-from interleaved import medians
+from interleaved import in_turn
 
 import qfuse
 
@@ -48,11 +49,12 @@ def main() -> None:
             "NumPy": partial(from_python, convert=np.asarray),
             "PyTorch": partial(from_python, convert=torch.from_numpy),
         }
-        times = medians({f"{call} {way}": partial(ways[way], call) for call in CALLS for way in ways}, ROUNDS)
-    print(f"{'microseconds':<16}{'C++':>6}{'NumPy':>16}{'PyTorch':>16}")
+        rounds = in_turn({f"{call} {way}": partial(ways[way], call) for call in CALLS for way in ways}, ROUNDS)
+    print(f"{'microseconds':<16}{'C++':>8}{'NumPy adds':>14}{'PyTorch adds':>14}")
     for call in CALLS:
-        native, *others = (times[f"{call} {way}"] for way in ways)
-        print(f"{call:<16}{native:6.2f}", *(f"{time:7.2f} ({time - native:+.2f})" for time in others))
+        native = f"{call} C++"
+        added = [median(times[f"{call} {way}"] - times[native] for times in rounds) for way in ("NumPy", "PyTorch")]
+        print(f"{call:<16}{median(times[native] for times in rounds):8.2f}", *(f"{time:13.2f}" for time in added))
 
 
 if __name__ == "__main__":

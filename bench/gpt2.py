@@ -2,10 +2,11 @@
 
 import copy
 from functools import partial
+from statistics import median
 from typing import Any
 
 import torch
-from interleaved import medians, seconds
+from interleaved import in_turn, seconds
 from transformers import AutoModelForCausalLM
 
 import qfuse.torch
@@ -34,9 +35,10 @@ def main() -> None:
     tokens = torch.randint(1, model.config.vocab_size, (1, PROMPT_TOKENS), generator=torch.Generator().manual_seed(0))
     print(f"tokens a second on {torch.get_num_threads()} threads, and the ratio to the faster float model")
     for job in (read, decode):
-        speeds = medians({name: partial(job, one, tokens) for name, one in models.items()}, ROUNDS)
-        for name, speed in speeds.items():
-            print(f"{job.__name__:<8}{name:<20}{speed:8.0f}{speed / max(speeds[one] for one in floats):7.2f}")
+        rounds = in_turn({name: partial(job, one, tokens) for name, one in models.items()}, ROUNDS)
+        for name in models:
+            ratio = median(speeds[name] / max(speeds[one] for one in floats) for speeds in rounds)
+            print(f"{job.__name__:<8}{name:<20}{median(speeds[name] for speeds in rounds):8.0f}{ratio:7.2f}")
 
 
 if __name__ == "__main__":

@@ -5,10 +5,11 @@ Calls on tensors run on PyTorch's threads, and calls on NumPy views of the same 
 
 from collections.abc import Callable
 from functools import partial
+from statistics import median
 from typing import Any
 
 import torch
-from interleaved import medians, seconds
+from interleaved import in_turn, seconds
 
 import qfuse
 
@@ -33,8 +34,9 @@ def main() -> None:
     print(f"microseconds for a GELU and a (rows, 768, 3072) linear, on {torch.get_num_threads()} threads")
     for rows in (1, 64, 512):
         views = {"borrowed": torch.Tensor.detach, "own": torch.Tensor.numpy}
-        times = medians({name: partial(microseconds, rows, view) for name, view in views.items()}, ROUNDS)
-        print(f"{rows:4} rows", *(f"{name:>10} {time:7.0f}" for name, time in times.items()))
+        rounds = in_turn({name: partial(microseconds, rows, view) for name, view in views.items()}, ROUNDS)
+        columns = [f"{name:>10} {median(times[name] for times in rounds):7.0f}" for name in views]
+        print(f"{rows:4} rows", *columns, f"  ratio {median(times['own'] / times['borrowed'] for times in rounds):.2f}")
 
 
 if __name__ == "__main__":
