@@ -36,3 +36,7 @@ __all__ = [
     "run_ranks",
     "set_threads",
 ]
+
+# Pickles and tracebacks then give these their public names.
+for _public in (ArgumentError, Clipping, Error, ExchangeScales, Quantized, RankError):
+    _public.__module__ = __name__

@@ -1,7 +1,7 @@
 """Scales for the int8 exchange."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from qfuse import _native
 from qfuse._arrays import Array, empty, float_type_name, shape_of
@@ -9,7 +9,8 @@ from qfuse._communicator import Communicator, ExchangeScales, abandoning, handle
 from qfuse._errors import ArgumentError
 
 
-class Clipping(NamedTuple):
+@dataclass(frozen=True)
+class Clipping:
     """Counts over all ranks. An element clips if its code would lie outside int8, or if it is not finite."""
 
     partials: int

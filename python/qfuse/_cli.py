@@ -58,7 +58,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="qfuse", description="Fused operators for quantized transformers.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("info", help="show what this installation can do").set_defaults(run=_print_info)
-    evaluation = commands.add_parser("eval", help="measure what each scheme and exchange costs a model")
+    # An abbreviated option would stop working when a similar one is added.
+    evaluation = commands.add_parser("eval", help="measure what each scheme costs a model", allow_abbrev=False)
     evaluation.set_defaults(run=_evaluate)
     _add_eval_arguments(evaluation)
     options = parser.parse_args(arguments)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from qfuse import _native
@@ -94,6 +96,11 @@ class Quantized:
         packed._handle = _native.pack(self._parts)
         packed._shape = self.shape
         return packed
+
+    def __reduce__(self) -> tuple[Callable[..., Quantized], tuple[Array, Array, str]]:
+        """A pickle holds only public names, so that later versions can load it."""
+        make = partial(Quantized, code_type=self.code_type, dtype=self._dtype)
+        return make, (self.codes, self.scales, self.granularity)
 
     def __repr__(self) -> str:
         return f"<qfuse.Quantized {self.shape} {self._form.code_type}, a scale for each {self._form.granularity}>"

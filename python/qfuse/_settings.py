@@ -12,7 +12,7 @@ def info() -> dict[str, Any]:
         "instruction_set": _native.instruction_set(),
         "threads": _native.threads(),
         "transports": _native.transports(),
-        "back_ends": _native.backends(),
+        "backends": _native.backends(),
     }
 
 

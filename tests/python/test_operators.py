@@ -128,6 +128,6 @@ def test_info_shows_the_thread_count_and_needs_no_pytorch():
         "import sys, qfuse._cli; qfuse.set_threads(5); qfuse._cli.main(['info']); assert 'torch' not in sys.modules"
     )
     lines = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
-    assert [line.split()[0] for line in lines] == ["version", "instruction", "threads", "transports", "back"]
+    assert [line.split()[0] for line in lines] == ["version", "instruction", "threads", "transports", "backends"]
     assert lines[0].endswith(qfuse.__version__)
     assert lines[2].endswith(" 5")

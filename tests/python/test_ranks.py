@@ -54,7 +54,7 @@ def test_a_sharded_layer_counts_its_bias_once(exchange):
         q, w = qfuse.quantize(x[comm.rank], "int8"), qfuse.quantize(weight[comm.rank], "int8")
         partial = qfuse.linear(q, w)
         scales, clipping = qfuse.calibrate(partial, comm=comm)
-        assert clipping == qfuse.count_clipping(partial, scales, comm=comm) == (3200, 0, 1600, 0)
+        assert clipping == qfuse.count_clipping(partial, scales, comm=comm) == qfuse.Clipping(3200, 0, 1600, 0)
         options = {"exchange": exchange, "exchange_scales": scales if exchange == "int8" else None}
         fused = qfuse.linear(q, w, bias=np.full(40, 100, np.float32), comm=comm, **options)
         np.testing.assert_array_equal(fused, qfuse.all_reduce(partial, comm, **options) + 100)

@@ -76,8 +76,8 @@ def test_a_layer_can_be_copied_and_cast():
     ("kind", "words", "call"),
     [
         (ValueError, "5 ranks, but 400 .* at most 4", lambda comm: RowParallelLinear(DOWN, "fp8_block", comm=comm)),
-        (ValueError, "runs of 200", lambda comm: ColumnParallelLinear(UP, comm=comm, multiple=200)),
-        (ValueError, "multiple is 0", lambda _: ColumnParallelLinear(UP, multiple=0)),
+        (ValueError, "runs of 200", lambda comm: ColumnParallelLinear(UP, comm=comm, multiple_of=200)),
+        (ValueError, "multiple_of is 0", lambda _: ColumnParallelLinear(UP, multiple_of=0)),
         (ValueError, "scheme is 'int4'", lambda _: ColumnParallelLinear(UP, "int4")),
         (ValueError, "exchange is 'fp4'", lambda _: RowParallelLinear(UP, exchange="fp4")),
         (ValueError, "exchange is 'plain'", lambda _: RowParallelLinear(UP).calibrate(X)),

@@ -27,11 +27,11 @@ class Layers:
     def norm(self, norm: nn.Module) -> AddNormQuant:
         return AddNormQuant(norm, self.scheme)
 
-    def column(self, linear: nn.Module, multiple: int | None = None) -> ColumnParallelLinear:
-        return ColumnParallelLinear(linear, self.scheme, comm=self.comm, multiple=multiple)
+    def column(self, linear: nn.Module, multiple_of: int | None = None) -> ColumnParallelLinear:
+        return ColumnParallelLinear(linear, self.scheme, comm=self.comm, multiple_of=multiple_of)
 
-    def row(self, linear: nn.Module, multiple: int | None = None) -> RowParallelLinear:
-        return RowParallelLinear(linear, self.scheme, comm=self.comm, multiple=multiple, exchange=self.exchange)
+    def row(self, linear: nn.Module, multiple_of: int | None = None) -> RowParallelLinear:
+        return RowParallelLinear(linear, self.scheme, comm=self.comm, multiple_of=multiple_of, exchange=self.exchange)
 
 
 class FusedGPT2Block:

@@ -37,9 +37,9 @@ def linear_of(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
     return linear
 
 
-def _share(features: int, scheme: str, comm: qfuse.Communicator | None, multiple: int | None) -> slice:
+def _share(features: int, scheme: str, comm: qfuse.Communicator | None, multiple_of: int | None) -> slice:
     form = choice("scheme", scheme, WEIGHT_FORMS)
-    return share_of(features, form.block if multiple is None else multiple, comm)
+    return share_of(features, form.block if multiple_of is None else multiple_of, comm)
 
 
 class QuantizedLinear(nn.Module):
@@ -124,7 +124,7 @@ class QuantizedLinear(nn.Module):
 class ColumnParallelLinear(QuantizedLinear):
     """This rank's share of the outputs of the float layer `linear`; it exchanges nothing.
 
-    Shares are cut at multiples of `multiple`, by default the length of the scheme's scale block, and may differ in
+    Shares are cut at multiples of `multiple_of`, by default the length of the scheme's scale block, and may differ in
     size. `share` is the slice of outputs that this rank has. A call takes floats, or the tokens from `AddNormQuant`,
     and an optional `residual` to add.
     """
@@ -135,10 +135,10 @@ class ColumnParallelLinear(QuantizedLinear):
         scheme: str = "int8",
         *,
         comm: qfuse.Communicator | None = None,
-        multiple: int | None = None,
+        multiple_of: int | None = None,
     ) -> None:
         weight, bias = weight_and_bias(linear)
-        share = _share(len(weight), scheme, comm, multiple)
+        share = _share(len(weight), scheme, comm, multiple_of)
         super().__init__(weight[share], None if bias is None else bias[share], scheme)
         self.share = share
 
@@ -156,11 +156,11 @@ class RowParallelLinear(QuantizedLinear):
         scheme: str = "int8",
         *,
         comm: qfuse.Communicator | None = None,
-        multiple: int | None = None,
+        multiple_of: int | None = None,
         exchange: str = "plain",
     ) -> None:
         weight, bias = weight_and_bias(linear)
-        share = _share(weight.shape[1], scheme, comm, multiple)
+        share = _share(weight.shape[1], scheme, comm, multiple_of)
         super().__init__(weight[:, share], bias, scheme, comm, exchange)
         self.share = share
 
