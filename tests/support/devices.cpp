@@ -52,7 +52,7 @@ std::shared_ptr<uint8_t> test_pages(int64_t bytes) {
   if (start == MAP_FAILED) throw std::bad_alloc();
   uint8_t* const usable = static_cast<uint8_t*>(start) + page;
   mprotect(usable, bytes, PROT_READ | PROT_WRITE);
-  const std::shared_ptr<uint8_t> pages(usable, [=](uint8_t* /*usable*/) { munmap(start, bytes + 2 * page); });
+  std::shared_ptr<uint8_t> pages(usable, [=](uint8_t* /*usable*/) { munmap(start, bytes + 2 * page); });
   if (stand_in() != nullptr) stand_in()->note(pages, bytes, {qfuse::cuda::Location::Kind::shared});
   return pages;
 }

@@ -106,7 +106,7 @@ void StandIn::note(const std::shared_ptr<void>& memory, int64_t bytes, Location 
 Memory StandIn::allocate_at(Location location, int64_t bytes) {
   void* start = nullptr;
   if (bytes <= 0 || bytes > kMemoryBytes || posix_memalign(&start, 256, bytes) != 0) throw std::bad_alloc();
-  const Memory memory(static_cast<std::byte*>(std::memset(start, 0xFF, bytes)), std::free);
+  Memory memory(static_cast<std::byte*>(std::memset(start, 0xFF, bytes)), std::free);
   note(memory, bytes, location);
   return memory;
 }
