@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "cpu/product_kernels.h"
 #include "problem/exchange.h"
@@ -11,11 +10,6 @@
 
 namespace qfuse::cpu {
 namespace {
-
-int64_t tune(const char* name, int64_t otherwise) {
-  const char* v = getenv(name);
-  return v ? atol(v) : otherwise;
-}
 
 // 0 where the C library cannot tell.
 const int64_t kSecondLevelBytes = std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 * kKiB);
@@ -29,27 +23,29 @@ Blocking choose_blocking(const ProductShape& shape, int threads) {
 
   // Each slice of rows reads the weights again, so rows are split only where the columns cannot occupy the threads.
   const int64_t slices_for_threads = std::min(ceil_div(threads, pieces), ceil_div(shape.rows, kLeastSplitRows));
-  const int64_t most_rows = std::min(
-      {tune("T_ROWS", kMostTileRows), tile_elements / kPieceColumns, ceil_div(shape.rows, slices_for_threads)});
+  const int64_t most_rows =
+      std::min({kMostTileRows, tile_elements / kPieceColumns, ceil_div(shape.rows, slices_for_threads)});
   const int64_t tile_rows = even_length(shape.rows, most_rows);
   // A wide tile writes its output in long runs, and where the weights run along the columns it reads them so too.
   const int64_t tile_columns =
       std::min({tile_elements / tile_rows / kPieceColumns, kMostTileColumns / kPieceColumns, pieces}) * kPieceColumns;
 
-  const bool few_rows = tile_rows <= tune("T_FEW", 32);
+  const bool few_rows = tile_rows <= 32;
   const int64_t strip_columns = !shape.runs_along_k ? tile_columns : few_rows ? shape.panel_columns : kPieceColumns;
   // Lines that lie a power of two apart share a few cache sets, which hold only so many of them.
   const int64_t slab_depth = !shape.runs_along_k && few_rows ? kBlockSide : shape.block_depth;
-  const int64_t window_bytes = tune("T_WIN", kSecondLevelBytes / 8 / kKiB) * kKiB;
+  const int64_t window_bytes = kSecondLevelBytes / (few_rows && !shape.packed && shape.runs_along_k ? 4 : 8);
   // Many tasks even out the threads, but each starts with nothing prefetched, which hurts where rows are few.
-  const int64_t tasks_per_thread = tune("T_TASKS", few_rows ? 2 : 8);
+  const int64_t tasks_per_thread = few_rows ? 2 : 8;
+  // For each line of the weights, making a panel fetches half a time, and so does each tile; a lone tile, once.
+  const int64_t half_fetches = std::max<int64_t>(ceil_div(tile_rows, kRegisterRows), 2) + (shape.packed ? 0 : 1);
   return {.tile_rows = tile_rows,
           .tile_columns = tile_columns,
           .column_shares = threads == 1 ? 1 : std::min(pieces, threads * tasks_per_thread),
           .strip_columns = strip_columns,
           .window_depth = round_up(window_bytes * 8 / shape.weight_bits / strip_columns, slab_depth),
           .slab_depth = slab_depth,
-          .pace = tune("T_PACE", std::min(kCacheLine, ceil_div(2 * kCacheLine, ceil_div(tile_rows, kRegisterRows))))};
+          .pace = ceil_div(2 * kCacheLine, half_fetches)};
 }
 
 }  // namespace qfuse::cpu

@@ -16,7 +16,6 @@ constexpr int64_t kMostTileRows = 512;
 struct ProductShape {
   int64_t rows;
   int64_t columns;
-  int64_t depth;
   int64_t block_depth;
   int64_t panel_columns;
   int weight_bits;

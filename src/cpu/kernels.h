@@ -42,22 +42,27 @@ struct Normalization {
   const std::byte* zero_points;
 };
 
-// Two runs like the present one, which a kernel that waits for no memory fetches as it goes.
-using Upcoming = std::array<const std::byte*, 2>;
+struct Traffic {
+  // Two runs like the present one, of which the kernel fetches every other cache line as it goes; or null.
+  std::array<const std::byte*, 2> upcoming;
+  // The outputs are too large for the caches, so reading their old values into them would be a waste.
+  bool past_caches;
+};
 
 struct NormKernels {
   using Add = Moments(const std::byte* x1, const std::byte* x2, const std::byte* bias, int64_t count, float* x,
-                      std::byte* sum);
-  using Quantize = void(const float* x, Normalization, int64_t count, std::byte* codes, Upcoming);
+                      std::byte* sum, Traffic);
+  using Quantize = void(const float* x, Normalization, int64_t count, std::byte* codes, Traffic);
   // Writes t and returns max|t|, which is not finite if some t is not.
-  using Smooth = float(const float* x, Normalization, int64_t count, float* t, Upcoming);
-  using Round = void(const float* t, float scale, int64_t count, std::byte* codes, Upcoming);
+  using Smooth = float(const float* x, Normalization, int64_t count, float* t, Traffic);
+  using Round = void(const float* t, float scale, int64_t count, std::byte* codes, bool past_caches);
 
   Add* add;
   ByFloatType<Quantize*> divide;  // by the type of the scales
   ByFloatType<Quantize*> multiply;
   Smooth* smooth;
   Round* round;
+  void (*finish_stores)();  // makes those that went past the caches visible to other threads
 };
 
 // ---- Quantizers: each call covers a run of one row.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/blocking.h"
 #include "formats/e8m0.h"
 
 namespace qfuse::cpu {
@@ -43,15 +44,18 @@ void gather_exponents(const Matrix& codes, Range columns, Range groups, int64_t 
 
 void multiply_with_extreme_scales(const ProductKernels& kernels, const PanelProduct& job, int64_t panel_columns,
                                   float* sums) {
-  const float one = 1;
+  static constexpr auto kUnitScales = [] {
+    std::array<float, kMostTileRows * kMaxBlockGroups> scales{};
+    scales.fill(1);
+    return scales;
+  }();
   std::array<uint32_t, kMaxPanelColumns> ones{};
   ones.fill(kUnitWord);
   PanelProduct unscaled = job;
   unscaled.totals = reinterpret_cast<uint32_t*>(sums);
   unscaled.totals_stride = panel_columns;
   unscaled.first = true;
-  unscaled.row_scales = &one;
-  unscaled.row_scales_stride = 0;
+  unscaled.row_scales = kUnitScales.data();
   unscaled.exponents = ones.data();
   for (int64_t group = 0; group * job.group_words < job.words; ++group) {
     const Range words = Range{0, job.words}.slice(group, job.group_words);
@@ -70,7 +74,7 @@ void multiply_with_extreme_scales(const ProductKernels& kernels, const PanelProd
     for (int64_t row = 0; row < job.rows; ++row) {
       auto* const totals = reinterpret_cast<float*>(job.totals + row * job.totals_stride);
       if (job.first && group == 0) std::fill_n(totals, panel_columns, 0.0F);
-      const double row_scale = job.row_scales[row * job.row_scales_stride + group];
+      const double row_scale = job.row_scales[row * kMaxBlockGroups + group];
       for (int64_t i = 0; i < panel_columns; ++i) {
         totals[i] += static_cast<float>(sums[row * panel_columns + i] * column_scales[i] * row_scale);
       }

@@ -12,7 +12,12 @@ namespace {
 // and each pass adds the inputs anew.
 constexpr int64_t kRunLength = RunQuantizer::kMostColumns;
 
-struct Scratch {
+// Smaller inputs are likely to be in a cache, from which the hardware fetches them well enough.
+constexpr int64_t kLeastFetchedBytes = 2 * kMiB;
+// With tensors this large, the first outputs have left the last-level cache before the call ends.
+constexpr int64_t kLeastUncachedBytes = 12 * kMiB;
+
+struct NormScratch {
   // The padding keeps the arrays' elements out of the same cache sets.
   using Run = std::array<float, kRunLength + 80>;
   Run x;
@@ -35,7 +40,7 @@ bool needs_largest_of_row(const NormOutput& output) {
 class Passes {
  public:
   Passes(const Context& context, const NormProblem& problem, const Worker& worker, Range columns)
-      : problem_(problem), all_kernels_(context.kernels()), scratch_(worker.scratch<Scratch>()), columns_(columns) {
+      : problem_(problem), all_kernels_(context.kernels()), scratch_(worker.scratch<NormScratch>()), columns_(columns) {
     const std::byte* const gamma = problem.gamma.read(0, columns, spare(5));
     const std::byte* const beta = problem.beta.read(0, columns, spare(6));
     for (int index = 0; index < problem.output_count; ++index) {
@@ -50,12 +55,19 @@ class Passes {
     }
   }
 
+  Passes(const Passes&) = delete;
+  Passes& operator=(const Passes&) = delete;
+  ~Passes() {
+    if (size_ >= kLeastUncachedBytes) kernels_.finish_stores();
+  }
+
   Moments add(int64_t row, bool write_sum) {
     row_ = row;
     Moments moments;
     const auto add_into = [&](std::byte* sum) {
       moments = kernels_.add(problem_.x1.read(row, columns_, spare(0)), problem_.x2.read(row, columns_, spare(1)),
-                             problem_.bias.read(row, columns_, spare(2)), columns_.size(), scratch_.x.data(), sum);
+                             problem_.bias.read(row, columns_, spare(2)), columns_.size(), scratch_.x.data(), sum,
+                             {next_inputs(0), past_caches(problem_.sum)});
     };
     if (write_sum && problem_.sum) {
       problem_.sum.write(row, columns_, spare(3), add_into);
@@ -78,8 +90,7 @@ class Passes {
 
   // Returns max|t|.
   float smooth(int index) {
-    return kernels_.smooth(scratch_.x.data(), by_.at(index), columns_.size(), t(index),
-                           {in_next_row(problem_.x1), in_next_row(problem_.sum)});
+    return kernels_.smooth(scratch_.x.data(), by_.at(index), columns_.size(), t(index), {next_inputs(1), false});
   }
 
   // `largest` is max|t| in the rest of the row.
@@ -90,7 +101,7 @@ class Passes {
       const auto& kernels = output.quantization == Quantization::static_divide ? kernels_.divide : kernels_.multiply;
       codes.write(row_, columns_, spare(4), [&](std::byte* dense) {
         kernels[output.scales.type()](scratch_.x.data(), by_.at(index), columns_.size(), dense,
-                                      {in_next_row(problem_.x1), in_next_row(problem_.x2)});
+                                      {next_inputs(1), past_caches(codes)});
       });
       return;
     }
@@ -107,9 +118,8 @@ class Passes {
   float round(int index, float largest) {
     const Matrix& codes = problem_.outputs.at(index).result.codes;
     const float scale = std::isfinite(largest) ? largest * (1.0F / 127) : NAN;
-    codes.write(row_, columns_, spare(4), [&](std::byte* dense) {
-      kernels_.round(t(index), scale, columns_.size(), dense, {in_next_row(problem_.x2), in_next_row(codes)});
-    });
+    codes.write(row_, columns_, spare(4),
+                [&](std::byte* dense) { kernels_.round(t(index), scale, columns_.size(), dense, past_caches(codes)); });
     return scale;
   }
 
@@ -118,15 +128,24 @@ class Passes {
   // The last output may overwrite x, which halves what the cache must hold.
   float* t(int index) { return index + 1 == problem_.output_count ? scratch_.x.data() : scratch_.t.data(); }
 
-  const std::byte* in_next_row(const Matrix& matrix) {
-    const bool worth_it = matrix && row_ + 1 < problem_.rows && columns_.size() == problem_.width;
-    return worth_it ? matrix.at(row_ + 1, 0) : reinterpret_cast<const std::byte*>(scratch_.x.data());
+  // The first pass fetches the even cache lines of the next row, and the second the odd ones.
+  [[nodiscard]] std::array<const std::byte*, 2> next_inputs(int pass) const {
+    if (size_ < kLeastFetchedBytes || row_ + 1 == problem_.rows || columns_.size() != problem_.width) return {};
+    const auto start = [&](const Matrix& input) { return input.at(row_ + 1, 0) + pass * kCacheLine; };
+    return {start(problem_.x1 ? problem_.x1 : problem_.x2), start(problem_.x2)};
+  }
+
+  // An output that replaces an input is in the cache already.
+  [[nodiscard]] bool past_caches(const Matrix& output) const {
+    return size_ >= kLeastUncachedBytes && output.dense_rows() && output.at(0, 0) != problem_.x1.at(0, 0) &&
+           output.at(0, 0) != problem_.x2.at(0, 0);
   }
 
   const NormProblem& problem_;
+  int64_t size_ = bytes_of(problem_.x2.type(), problem_.rows* problem_.width);
   const Kernels& all_kernels_;
   const NormKernels& kernels_ = all_kernels_.norm[problem_.x2.type()];
-  Scratch& scratch_;
+  NormScratch& scratch_;
   Range columns_;
   int64_t row_ = 0;
   std::array<Normalization, 2> by_{};

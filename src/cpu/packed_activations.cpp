@@ -28,7 +28,7 @@ PackedActivations::PackedActivations(Context& context, const ProductProblem& pro
       problem_(problem),
       kernels_(kernels),
       blocks_(ceil_div(problem.k, kernels.block_depth)),
-      groups_per_block_(problem.weight_groups.depth == 0 ? 0 : kernels.block_depth / problem.weight_groups.depth),
+      groups_per_block_(problem.weight_groups.depth == 0 ? 0 : kMaxBlockGroups),
       starts_per_block_(problem.activations.type() == DataType::e2m1 ? kMaxBlockGroups : 0) {}
 
 int64_t PackedActivations::most_rows() const {
@@ -60,7 +60,6 @@ void PackedActivations::aim(PanelProduct& job, int64_t row, int64_t depth) const
   job.activations = operands_ + index * kBlockSteps + bytes_of(problem_.weights.type, skipped) / kWordBytes;
   job.row_starts = starts_ + index * starts_per_block_ + group;
   job.row_scales = scales_ + index * groups_per_block_ + group;
-  job.row_scales_stride = groups_per_block_;
 }
 
 uint32_t PackedActivations::pack_block(int64_t row, int64_t block) {

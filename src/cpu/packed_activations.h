@@ -16,6 +16,7 @@ class PackedActivations {
   [[nodiscard]] int64_t most_rows() const;
   // Does nothing if these rows are packed already.
   void pack(Range rows);
+  [[nodiscard]] Range rows() const { return rows_; }
 
   // Points a job at the rows from `row` on, and at `depth`, a multiple of kBlockSide, in its block.
   void aim(PanelProduct& job, int64_t row, int64_t depth) const;

@@ -30,7 +30,15 @@ class Prefetcher {
         pace_(pace) {}
 
   // Always inlined, or a copy built for one instruction set could be linked into another's kernels.
-  [[gnu::always_inline]] void fetch() {
+  [[gnu::always_inline]] void fetch() { fetch_and_move(pace_); }
+
+  // Goes as far as this many fetches would.
+  [[gnu::always_inline]] void fetch_at_once(int64_t fetches) {
+    for (int64_t bytes = fetches * pace_; bytes > 0; bytes -= kCacheLine) fetch_and_move(kCacheLine);
+  }
+
+ private:
+  [[gnu::always_inline]] void fetch_and_move(int64_t bytes) {
     if (next_ >= run_end_) [[unlikely]] {
       if (run_end_ == last_run_end_) return;
       next_ = run_end_ + gap_;
@@ -38,10 +46,9 @@ class Prefetcher {
     }
     constexpr int kIntoL2 = 2;
     __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, kIntoL2);  // NOLINT(performance-no-int-to-ptr)
-    next_ += pace_;
+    next_ += bytes;
   }
 
- private:
   intptr_t next_ = 0;
   intptr_t run_end_ = 0;
   intptr_t last_run_end_ = 0;

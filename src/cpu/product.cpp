@@ -12,7 +12,7 @@ namespace {
 // Keeps the rows of a tile's totals out of the same cache sets.
 constexpr int64_t kTotalsGap = 16;
 
-struct Scratch {
+struct ProductScratch {
   template <typename T, int64_t kCount>
   struct alignas(kCacheLine) Array : std::array<T, kCount> {};
 
@@ -50,6 +50,27 @@ class Product::Task {
   }
 
   void run(Range columns, Sink sink) {
+    const bool by_lines = product_.kernels_.multiply_lines != nullptr &&
+                          problem_.weights.layout == Weights::Layout::lines && problem_.weights.transposed &&
+                          rows_.size() <= kMostLineRows && product_.activations_.rows() == rows_;
+    by_lines ? run_by_lines(columns, sink) : run_by_panels(columns, sink);
+  }
+
+ private:
+  void run_by_lines(Range columns, Sink sink) {
+    const Weights& weights = problem_.weights;
+    product_.activations_.aim(job_, rows_.begin, 0);
+    for (int64_t index = 0; index * blocking_.tile_columns < columns.size(); ++index) {
+      const Range tile = columns.slice(index, blocking_.tile_columns);
+      product_.kernels_.multiply_lines({job_.activations, job_.rows, problem_.k,
+                                        weights.data + tile.begin * weights.line_stride, weights.line_stride,
+                                        tile.size(), scratch_.totals.data(), job_.totals_stride});
+      finish(tile, sink);
+      if (worker_.is_caller()) poll_();
+    }
+  }
+
+  void run_by_panels(Range columns, Sink sink) {
     const int64_t windows = ceil_div(problem_.k, blocking_.window_depth);
     const int64_t steps = ceil_div(columns.size(), blocking_.strip_columns) * windows;
     const auto strip_at = [&](int64_t step) { return columns.slice(step / windows, blocking_.strip_columns); };
@@ -70,7 +91,6 @@ class Product::Task {
     }
   }
 
- private:
   [[nodiscard]] int64_t words_in(int64_t depth) const {
     return ceil_div(bytes_of(problem_.weights.type, depth), kWordBytes);
   }
@@ -137,7 +157,7 @@ class Product::Task {
   const WeightPanels& weights_ = product_.weights_;
   const Kernels& kernels_ = product_.context_.kernels();
   int64_t panel_columns_ = kernels_.panel_columns;
-  Scratch& scratch_ = worker_.scratch<Scratch>();
+  ProductScratch& scratch_ = worker_.scratch<ProductScratch>();
   PanelProduct job_{};
   Prefetcher ahead_;
 };
@@ -167,7 +187,6 @@ void Product::compute_band(Range rows, Range columns, Sink sink, Poll poll) {
   const int threads = context_.threads_for(work, kLeastWork);
   const Blocking blocking = choose_blocking({.rows = rows.size(),
                                              .columns = columns.size(),
-                                             .depth = problem_.k,
                                              .block_depth = kernels_.block_depth,
                                              .panel_columns = context_.kernels().panel_columns,
                                              .weight_bits = bits_of(problem_.weights.type),

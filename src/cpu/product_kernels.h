@@ -46,13 +46,27 @@ struct PanelProduct {
 
   Scaling scaling;
   int64_t group_words;
-  const float* row_scales;  // [row][group]
-  int64_t row_scales_stride;
+  const float* row_scales;  // [row][kMaxBlockGroups]
+
   const uint32_t* row_starts;  // [row][kMaxBlockGroups], from pack_codes
   const float* block_scales;   // [group]
   const uint32_t* exponents;   // E8M0 codes as a panel of their own. They and the row scales must be moderate.
 
   uint32_t* spare;  // kBlockSteps words for each column
+};
+
+// totals = activations x weights, for all of k, straight from int8 weights that lie as [n][k]. With so few rows,
+// making panels would cost more than multiplying. Integer sums have no order to keep, so lanes may run along k.
+constexpr int kMostLineRows = 3;
+struct LineProduct {
+  const uint32_t* activations;  // [block][row][kBlockSteps]
+  int64_t rows;
+  int64_t depth;
+  const std::byte* lines;
+  int64_t line_stride;
+  int64_t columns;
+  uint32_t* totals;
+  int64_t totals_stride;
 };
 
 // One way to multiply. Both packers take one row of one block, padded with zeros to a multiple of 16 words.
@@ -64,6 +78,7 @@ struct ProductKernels {
   // For bf16 values, where the arithmetic is in floats.
   void (*pack_values)(const uint16_t* values, int64_t words, uint32_t* packed);
   void (*multiply)(const PanelProduct&, Prefetcher&);
+  void (*multiply_lines)(const LineProduct&) = nullptr;  // optional
 };
 
 // Makes a panel from whole columns of codes; `bytes`, the length of each, is a multiple of panel_columns.

@@ -10,17 +10,17 @@
 namespace qfuse::cpu {
 namespace {
 
-constexpr int64_t kRunLength = RunQuantizer::kMostColumns;
+constexpr int64_t kQuantizedRun = RunQuantizer::kMostColumns;
 
-struct Scratch {
-  std::array<float, kRunLength> values;
-  std::array<std::byte, kRunLength> codes;
+struct QuantizeScratch {
+  std::array<float, kQuantizedRun> values;
+  std::array<std::byte, kQuantizedRun> codes;
 };
 
 template <typename Body>
 void for_each_run(Range rows, Range columns, const Body& body) {
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    for (int64_t run = 0; run * kRunLength < columns.size(); ++run) body(row, columns.slice(run, kRunLength));
+    for (int64_t run = 0; run * kQuantizedRun < columns.size(); ++run) body(row, columns.slice(run, kQuantizedRun));
   }
 }
 
@@ -28,7 +28,7 @@ void for_each_run(Range rows, Range columns, const Body& body) {
 class Patches {
  public:
   Patches(const Context& context, const QuantizeProblem& problem, const Worker& worker)
-      : kernels_(context.kernels()), problem_(problem), scratch_(worker.scratch<Scratch>()) {}
+      : kernels_(context.kernels()), problem_(problem), scratch_(worker.scratch<QuantizeScratch>()) {}
 
   float largest(Range rows, Range columns) {
     float result = 0;
@@ -92,7 +92,7 @@ class Patches {
 
   const Kernels& kernels_;
   const QuantizeProblem& problem_;
-  Scratch& scratch_;
+  QuantizeScratch& scratch_;
   RunQuantizer quantizer_{kernels_, problem_.quantized, problem_.columns, scratch_.codes.data()};
   int64_t held_row_ = -1;
   Range held_run_;

@@ -41,8 +41,8 @@ void all_reduce(cpu::Context& context, comm::Call& call, const ExchangeProblem& 
   const Codec codec(context.kernels(), problem);
   const int64_t piece_bytes = problem.piece_bytes();
   const bool plain = problem.kind == ExchangeKind::plain;
-  reduce_in_chunks(context, call, codec, [&](const Chunk& chunk, std::byte* wire) {
-    context.run_over(chunk.pieces(), piece_bytes, [&](Range share, const cpu::Worker& /*worker*/) {
+  const auto produce = [&](const Chunk& chunk, Range pieces, std::byte* wire) {
+    context.run_over(pieces, piece_bytes, [&](Range share, const cpu::Worker& /*worker*/) {
       chunk.for_each_run(share, plain ? share.size() : kMostRunPieces, [&](int64_t piece, int64_t row, Range columns) {
         std::byte* const place = wire + piece * piece_bytes;
         if (plain) {
@@ -55,7 +55,8 @@ void all_reduce(cpu::Context& context, comm::Call& call, const ExchangeProblem& 
         }
       });
     });
-  });
+  };
+  reduce_in_chunks(context, call, codec, produce, plain && input.dense_rows() ? input : Matrix());
 }
 
 }  // namespace qfuse::ops

@@ -8,8 +8,8 @@ constexpr int64_t kMostOneStepBytes = 128 * kKiB;
 
 class Pipeline {
  public:
-  Pipeline(cpu::Context& context, comm::Call& call, const Codec& codec, Produce produce)
-      : context_(context), call_(call), codec_(codec), produce_(produce) {}
+  Pipeline(cpu::Context& context, comm::Call& call, const Codec& codec, Produce produce, const Matrix& own_values)
+      : context_(context), call_(call), codec_(codec), produce_(produce), own_values_(own_values) {}
 
   void run() {
     const ExchangeProblem& problem = codec_.problem();
@@ -33,7 +33,7 @@ class Pipeline {
   using Runs = std::span<const std::byte* const>;
 
   void reduce_in_one_step(const Chunk& whole) {
-    produce_(whole, call_.acquire());
+    produce_(whole, whole.pieces(), call_.acquire());
     call_.post_to_all(whole.pieces().size() * piece_bytes_);
     for_each_received_run(whole, whole.pieces(), [&](Runs runs, int64_t /*offset*/, int64_t row, Range columns) {
       codec_.combine_to_output(runs, row, columns);
@@ -41,7 +41,12 @@ class Pipeline {
   }
 
   void scatter(const Chunk& chunk) {
-    produce_(chunk, call_.acquire());
+    std::byte* const wire = call_.acquire();
+    const Range all = chunk.pieces();
+    const Range unsent = own_values_ ? chunk.owned_by(call_.rank(), ranks_) : Range{};
+    for (const Range pieces : {Range{0, unsent.begin}, Range{unsent.end, all.end}}) {
+      if (!pieces.empty()) produce_(chunk, pieces, wire);
+    }
     call_.post([&](int owner) {
       const Range pieces = chunk.owned_by(owner, ranks_);
       return Range{pieces.begin * piece_bytes_, pieces.end * piece_bytes_};
@@ -80,6 +85,7 @@ class Pipeline {
         const int64_t offset = (piece - pieces.begin) * piece_bytes_;
         comm::Inbox runs;
         for (int rank = 0; rank < ranks_; ++rank) runs[rank] = inbox[rank] + offset;
+        if (own_values_) runs[call_.rank()] = own_values_.at(row, columns.begin);
         visit(Runs(runs.data(), ranks_), offset, row, columns);
       });
     });
@@ -90,14 +96,16 @@ class Pipeline {
   comm::Call& call_;
   const Codec& codec_;
   Produce produce_;
+  const Matrix& own_values_;
   int ranks_ = call_.size();
   int64_t piece_bytes_ = codec_.problem().piece_bytes();
 };
 
 }  // namespace
 
-void reduce_in_chunks(cpu::Context& context, comm::Call& call, const Codec& codec, Produce produce) {
-  Pipeline(context, call, codec, produce).run();
+void reduce_in_chunks(cpu::Context& context, comm::Call& call, const Codec& codec, Produce produce,
+                      const Matrix& own_values) {
+  Pipeline(context, call, codec, produce, own_values).run();
 }
 
 }  // namespace qfuse::ops

@@ -8,10 +8,12 @@
 
 namespace qfuse::ops {
 
-// Puts this rank's pieces of a chunk on the wire.
-using Produce = FunctionRef<void(const Chunk& chunk, std::byte* wire)>;
+// Puts this rank's values for some pieces of a chunk on the wire: without `own_values`, always all of them.
+using Produce = FunctionRef<void(const Chunk& chunk, Range pieces, std::byte* wire)>;
 
+// With `own_values`, a plain exchange's dense input, the pieces that stay on this rank need not be produced.
 // A chunk's output is written only after it has been produced, so the two may share memory.
-void reduce_in_chunks(cpu::Context& context, comm::Call& call, const Codec& codec, Produce produce);
+void reduce_in_chunks(cpu::Context& context, comm::Call& call, const Codec& codec, Produce produce,
+                      const Matrix& own_values = {});
 
 }  // namespace qfuse::ops

@@ -35,13 +35,31 @@ inline Bytes narrow_to_bytes(U32 value) {
 inline F32 from_float16(Halves codes) { return _mm256_cvtph_ps(as<__m128i>(codes)); }
 inline Halves to_float16(F32 value) { return as<Halves>(_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT)); }
 
+inline U32 high_halves(U32 first, U32 second) {
+  return as<U32>(
+      _mm256_permute4x64_epi64(_mm256_packus_epi32(raw(first >> 16), raw(second >> 16)), _MM_SHUFFLE(3, 1, 2, 0)));
+}
+
+// Only the top needs a clamp: whatever is too low converts to the least int32, which packing saturates.
+inline __m256i round_below_128(F32 value) {
+  return _mm256_cvtps_epi32(
+      _mm256_and_ps(_mm256_min_ps(value, splat(127.0F)), _mm256_cmp_ps(value, value, _CMP_ORD_Q)));
+}
+
 inline Bytes round_to_int8(F32 value) {
-  // Only the top needs a clamp: whatever is too low converts to the least int32, which the packing saturates.
-  const __m256 ordered = _mm256_cmp_ps(value, value, _CMP_ORD_Q);
-  const __m256i whole = _mm256_cvtps_epi32(_mm256_and_ps(_mm256_min_ps(value, splat(127.0F)), ordered));
+  const __m256i whole = round_below_128(value);
   const __m128i halves = _mm_packs_epi32(lower(whole), upper(whole));
   return as<Bytes>(_mm_cvtsi128_si64(_mm_packs_epi16(halves, halves)));
 }
+
+inline U32 round_to_int8(const F32 (&values)[4]) {
+  const __m256i low = _mm256_packs_epi32(round_below_128(values[0]), round_below_128(values[1]));
+  const __m256i high = _mm256_packs_epi32(round_below_128(values[2]), round_below_128(values[3]));
+  return as<U32>(_mm256_permutevar8x32_epi32(_mm256_packs_epi16(low, high), raw(U32{0, 4, 1, 5, 2, 6, 3, 7})));
+}
+
+inline void store_past_caches(U32 value, void* place) { _mm256_stream_si256(static_cast<__m256i*>(place), raw(value)); }
+inline void finish_stores_past_caches() { _mm_sfence(); }
 
 template <typename Element>
 Zipped zip(U32 a, U32 b) {

@@ -29,11 +29,28 @@ inline Bytes narrow_to_bytes(U32 value) { return as<Bytes>(_mm512_cvtepi32_epi8(
 inline F32 from_float16(Halves codes) { return _mm512_cvtph_ps(as<__m256i>(codes)); }
 inline Halves to_float16(F32 value) { return as<Halves>(_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT)); }
 
-inline Bytes round_to_int8(F32 value) {
-  // Only the top needs a clamp: whatever is too low converts to the least int32, which the narrowing saturates.
-  const __mmask16 ordered = _mm512_cmp_ps_mask(value, value, _CMP_ORD_Q);
-  return as<Bytes>(_mm512_cvtsepi32_epi8(_mm512_cvtps_epi32(_mm512_maskz_min_ps(ordered, value, splat(127.0F)))));
+inline U32 high_halves(U32 first, U32 second) {
+  constexpr U16 kOdd{1,  3,  5,  7,  9,  11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
+                     33, 35, 37, 39, 41, 43, 45, 47, 49, 51, 53, 55, 57, 59, 61, 63};
+  return as<U32>(_mm512_permutex2var_epi16(raw(first), raw(kOdd), raw(second)));
 }
+
+// Only the top needs a clamp: whatever is too low converts to the least int32, which narrowing saturates.
+inline __m512i round_below_128(F32 value) {
+  return _mm512_cvtps_epi32(_mm512_maskz_min_ps(_mm512_cmp_ps_mask(value, value, _CMP_ORD_Q), value, splat(127.0F)));
+}
+
+inline Bytes round_to_int8(F32 value) { return as<Bytes>(_mm512_cvtsepi32_epi8(round_below_128(value))); }
+
+inline U32 round_to_int8(const F32 (&values)[4]) {
+  constexpr U32 kOrder{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  const __m512i low = _mm512_packs_epi32(round_below_128(values[0]), round_below_128(values[1]));
+  const __m512i high = _mm512_packs_epi32(round_below_128(values[2]), round_below_128(values[3]));
+  return as<U32>(_mm512_permutexvar_epi32(raw(kOrder), _mm512_packs_epi16(low, high)));
+}
+
+inline void store_past_caches(U32 value, void* place) { _mm512_stream_si512(static_cast<__m512i*>(place), raw(value)); }
+inline void finish_stores_past_caches() { _mm_sfence(); }
 
 template <typename Element>
 Zipped zip(U32 a, U32 b) {

@@ -38,9 +38,7 @@ template <typename Dot>
     }
     unrolled<Dot::kSteps>([&](int step) { store_bits(operands[step], packed + step * kBlockWords<Dot> + word); });
   }
-  uint32_t correction = 0;
-  unrolled<kLanes>([&](int lane) { correction -= offsets[lane]; });
-  return correction;
+  return -sum_of_lanes(offsets);
 }
 
 template <typename Dot>

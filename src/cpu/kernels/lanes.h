@@ -58,6 +58,14 @@ inline F32 within(PartialVector at, F32 value) {
   return lane < static_cast<int32_t>(at.count) ? value : F32{};
 }
 
+inline uint32_t sum_of_lanes(U32 value) {
+  uint32_t lanes[kLanes];
+  store_bits(value, lanes);
+  uint32_t sum = 0;
+  for (const uint32_t lane : lanes) sum += lane;
+  return sum;
+}
+
 // The bits of |value|. As integers these order as the values do, with NaN above infinity.
 inline I32 magnitudes(F32 value) { return as<I32>(as<U32>(value) & ~formats::kFloat32Sign); }
 inline I32 nan_lanes(F32 value) { return magnitudes(value) > static_cast<int32_t>(formats::kFloat32Infinity); }
@@ -65,7 +73,12 @@ inline I32 nan_lanes(F32 value) { return magnitudes(value) > static_cast<int32_t
 // max|value| over all that it is shown. Unlike a float maximum, it keeps a NaN.
 class LargestMagnitude {
  public:
-  void include(F32 value) { bits_ = bits_ > magnitudes(value) ? bits_ : magnitudes(value); }
+  void include(F32 value) {
+    // In this form GCC sees a maximum, and not a chain of comparisons and blends.
+    const I32 before = bits_;
+    const I32 size = magnitudes(value);
+    bits_ = size > before ? size : before;
+  }
 
   [[nodiscard]] float value() const {
     int32_t lanes[kLanes];

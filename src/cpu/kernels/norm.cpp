@@ -5,26 +5,78 @@
 namespace qfuse::cpu::QFUSE_TARGET {
 namespace {
 
+// Kernels take this many vectors at a step, whose int8 codes fill one.
+constexpr int kStepVectors = 4;
+using Step = F32[kStepVectors];
+
+// Gives `values(at)` to `take_step(first, step)`, and at the end of the run to `take_vector(at, value)`.
+template <typename Values, typename TakeStep, typename TakeVector>
+void in_steps(int64_t count, const Values& values, const TakeStep& take_step, const TakeVector& take_vector) {
+  int64_t first = 0;
+  for (; first + kStepVectors * kLanes <= count; first += kStepVectors * kLanes) {
+    Step step;
+    unrolled<kStepVectors>([&](int part) { step[part] = values(WholeVector{first + part * kLanes}); });
+    take_step(first, step);
+  }
+  for_each_vector(count - first, [&](auto at) {
+    at.first += first;
+    take_vector(at, values(at));
+  });
+}
+
+template <DataType kType>
+void fetch_step(const Traffic& traffic, int64_t first) {
+  constexpr int64_t kPair = 2 * kCacheLine;
+  if (traffic.upcoming[0] == nullptr) return;
+  unrolled<ceil_div(bytes_of(kType, kStepVectors * kLanes), kPair)>([&](int pair) {
+    for (const std::byte* run : traffic.upcoming)
+      __builtin_prefetch(run + (bytes_of(kType, first) & -kPair) + pair * kPair, 0, 2);
+  });
+}
+
+// A run that is written a whole vector at a time.
+class Output {
+ public:
+  Output(std::byte* run, bool past_caches)
+      : run_(run), past_caches_(past_caches && reinterpret_cast<uintptr_t>(run) % kCacheLine == 0) {}
+
+  void put(U32 vector, int64_t byte) const {
+    if (past_caches_) {
+      store_past_caches(vector, run_ + byte);
+    } else {
+      store_bits(vector, run_ + byte);
+    }
+  }
+
+ private:
+  std::byte* run_;
+  bool past_caches_;
+};
+
 // Sums of values and of their squares, in several chains: that hides the adder's latency, and shorter sums lose less.
 class PowerSums {
  public:
-  template <typename Values>
-  [[gnu::always_inline]] PowerSums(int64_t count, const Values& values) : count_(static_cast<double>(count)) {
-    constexpr int kChains = 4;
-    F32 sums[kChains]{};
-    F32 squares[kChains]{};
+  // `keep` gets the values as in_steps() gives them.
+  template <typename Values, typename KeepStep, typename KeepVector>
+  [[gnu::always_inline]] PowerSums(int64_t count, const Values& values, const KeepStep& keep_step,
+                                   const KeepVector& keep_vector)
+      : count_(static_cast<double>(count)) {
+    Step sums{};
+    Step squares{};
     const auto include = [&](int chain, F32 value) {
       sums[chain] += value;
       squares[chain] = multiply_add(value, value, squares[chain]);
     };
-    int64_t first = 0;
-    for (; first + kChains * kLanes <= count; first += kChains * kLanes) {
-      unrolled<kChains>([&](int chain) { include(chain, values(WholeVector{first + chain * kLanes})); });
-    }
-    for_each_vector(count - first, [&](auto at) {
-      at.first += first;
-      include(0, within(at, values(at)));
-    });
+    in_steps(
+        count, values,
+        [&](int64_t first, const Step& step) {
+          unrolled<kStepVectors>([&](int chain) { include(chain, step[chain]); });
+          keep_step(first, step);
+        },
+        [&](auto at, F32 value) {
+          include(0, within(at, value));
+          keep_vector(at, value);
+        });
     sum_ = total((sums[0] + sums[1]) + (sums[2] + sums[3]));
     squares_ = total((squares[0] + squares[1]) + (squares[2] + squares[3]));
   }
@@ -52,20 +104,47 @@ class PowerSums {
 };
 
 template <DataType kType>
+void put_sums(const Step& step, const Output& output, int64_t first) {
+  unrolled<kStepVectors * bytes_of(kType) / 4>([&](int part) {
+    U32 vector = as<U32>(step[part]);
+    if constexpr (kType == DataType::float16) {
+      vector = high_halves(widen(to_float16(step[2 * part])) << 16, widen(to_float16(step[2 * part + 1])) << 16);
+    } else if constexpr (kType == DataType::bfloat16) {
+      // A NaN that comes from adding bf16 values has no low bits, so rounding leaves it as it is.
+      const auto rounded = [](F32 value) { return as<U32>(value) + 0x7FFF + (as<U32>(value) >> 16 & 1); };
+      vector = high_halves(rounded(step[2 * part]), rounded(step[2 * part + 1]));
+    }
+    output.put(vector, bytes_of(kType, first) + part * kVectorBytes);
+  });
+}
+
+template <DataType kType>
 [[gnu::flatten]] Moments add(const std::byte* x1, const std::byte* x2, const std::byte* bias, int64_t count, float* x,
-                             std::byte* sum) {
-  const PowerSums from_zero(count, [=](auto at) {
+                             std::byte* sum, Traffic traffic) {
+  const auto added = [=](auto at) {
     F32 value = load<kType>(x2, at);
     if (bias != nullptr) value += load<kType>(bias, at);
     if (x1 != nullptr) value += load<kType>(x1, at);
     store_bits(value, x, at);
-    if (sum != nullptr) store<kType>(value, sum, at);
     return value;
-  });
+  };
+  const Output output(sum, traffic.past_caches);
+  const PowerSums from_zero(
+      count, added,
+      [=](int64_t first, const Step& step) {
+        fetch_step<kType>(traffic, first);
+        if (sum != nullptr) put_sums<kType>(step, output, first);
+      },
+      [=](auto at, F32 value) {
+        if (sum != nullptr) store<kType>(value, sum, at);
+      });
   if (from_zero.well_conditioned()) return from_zero.moments(0);
   // The mean dwarfs the spread, so measure again from near it. A constant run gives its value exactly.
   const auto origin = static_cast<float>(from_zero.moments(0).mean);
-  return PowerSums(count, [=](auto at) { return load_bits<F32>(x, at) - origin; }).moments(origin);
+  const auto drop = [](auto, const auto&) {};
+  return PowerSums(
+             count, [=](auto at) { return load_bits<F32>(x, at) - origin; }, drop, drop)
+      .moments(origin);
 }
 
 template <DataType kType, typename Lanes>
@@ -74,42 +153,52 @@ F32 normalized(const float* x, const Normalization& by, Lanes at) {
   return multiply_add(standard, load<kType>(by.gamma, at), by.beta == nullptr ? F32{} : load<kType>(by.beta, at));
 }
 
-template <DataType kType, typename Lanes>
-void fetch(const Upcoming& upcoming, Lanes at) {
-  for (const std::byte* run : upcoming) __builtin_prefetch(run + bytes_of(kType, at.first), 0, 2);
+template <typename Values, typename OnStep>
+void write_codes(int64_t count, std::byte* codes, bool past_caches, const Values& values, const OnStep& on_step) {
+  const Output output(codes, past_caches);
+  in_steps(
+      count, values,
+      [=](int64_t first, const Step& step) {
+        on_step(first);
+        output.put(round_to_int8(step), first);
+      },
+      [=](auto at, F32 value) { store_bits(round_to_int8(value), codes, at); });
 }
 
 template <DataType kType, DataType kScaleType, bool kDivide>
-[[gnu::flatten]] void quantize(const float* x, Normalization by, int64_t count, std::byte* codes, Upcoming upcoming) {
-  for_each_vector(count, [=](auto at) {
-    fetch<kType>(upcoming, at);
+[[gnu::flatten]] void quantize(const float* x, Normalization by, int64_t count, std::byte* codes, Traffic traffic) {
+  const auto scaled = [=](auto at) {
     const F32 y = normalized<kType>(x, by, at);
     F32 value = kDivide ? y / load<kScaleType>(by.scales, at) : y * load<kScaleType>(by.scales, at);
     if (by.zero_points != nullptr) value += load<kScaleType>(by.zero_points, at);
-    store_bits(round_to_int8(value), codes, at);
-  });
+    return value;
+  };
+  write_codes(count, codes, traffic.past_caches, scaled, [=](int64_t first) { fetch_step<kType>(traffic, first); });
 }
 
 template <DataType kType>
-[[gnu::flatten]] float smooth(const float* x, Normalization by, int64_t count, float* t, Upcoming upcoming) {
-  LargestMagnitude largest;
-  for_each_vector(count, [=, &largest](auto at) {
-    fetch<kType>(upcoming, at);
+[[gnu::flatten]] float smooth(const float* x, Normalization by, int64_t count, float* t, Traffic traffic) {
+  const auto smoothed = [=](auto at) {
     F32 value = normalized<kType>(x, by, at);
     if (by.scales != nullptr) value *= load<kType>(by.scales, at);
     store_bits(value, t, at);
-    largest.include(within(at, value));
-  });
+    return value;
+  };
+  LargestMagnitude largest;
+  in_steps(
+      count, smoothed,
+      [&](int64_t first, const Step& step) {
+        fetch_step<kType>(traffic, first);
+        for (const F32 value : step) largest.include(value);
+      },
+      [&](auto at, F32 value) { largest.include(within(at, value)); });
   return largest.value();
 }
 
-template <DataType kType>
-[[gnu::flatten]] void round(const float* t, float scale, int64_t count, std::byte* codes, Upcoming upcoming) {
+[[gnu::flatten]] void round(const float* t, float scale, int64_t count, std::byte* codes, bool past_caches) {
   const auto round_all = [=](const auto& quotient) {
-    for_each_vector(count, [=](auto at) {
-      fetch<kType>(upcoming, at);
-      store_bits(round_to_int8(quotient(load_bits<F32>(t, at))), codes, at);
-    });
+    write_codes(
+        count, codes, past_caches, [=](auto at) { return quotient(load_bits<F32>(t, at)); }, [](int64_t /*first*/) {});
   };
   if (!kFusedMultiplyAdd || !(scale > 0x1p-60F && scale < 0x1p60F)) {
     round_all([=](F32 value) { return value / scale; });
@@ -134,7 +223,8 @@ void install_norm(Kernels& kernels) {
     norm.multiply[kType] = quantize<kType, kType, false>;
     norm.multiply[DataType::float32] = quantize<kType, DataType::float32, false>;
     norm.smooth = smooth<kType>;
-    norm.round = round<kType>;
+    norm.round = round;
+    norm.finish_stores = finish_stores_past_caches;
   });
 }
 

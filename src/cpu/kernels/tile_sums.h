@@ -14,34 +14,12 @@ class TileSums {
   TileSums(const PanelProduct& job, int64_t row, int64_t column) : job_(job), row_(row), column_(column) {}
 
   // Calls `add_word(word)` along k.
-  template <typename AddWord>
+  template <bool kScaled, typename AddWord>
   void run(const AddWord& add_word) {
-    const int64_t words = job_.words;
-    const auto add_words = [&](int64_t word, int64_t end) {
-      do add_word(word);
-      while (++word < end);
-    };
-    if constexpr (kIs<Dot, Int8Dot>) {
-      for_each([](int, int, Sum& sum) { sum = Sum{}; });
-      add_words(0, words);
-      join<U32>(job_.first,
-                [](int, int, Sum sum, U32 total) { return total + as<U32>(__builtin_convertvector(sum, I32)); });
-    } else if (kIs<Dot, FloatDot> && job_.scaling == Scaling::none) {
-      // Going on from the totals makes one chain of all k, wherever it is cut.
-      if (job_.first) {
-        for_each([](int, int, Sum& sum) { sum = Sum{}; });
-      } else {
-        for_each([&](int row, int vector, Sum& sum) { sum = load_bits<Sum>(totals(row, vector)); });
-      }
-      add_words(0, words);
-      for_each([&](int row, int vector, Sum& sum) { store_bits(sum, totals(row, vector)); });
+    if constexpr (kScaled) {
+      run_scaled(add_word);
     } else {
-      const int64_t group_words = job_.group_words;
-      for (int64_t word = 0, group = 0; word < words; word += group_words, ++group) {
-        start_group(group);
-        add_words(word, word + group_words < words ? word + group_words : words);
-        finish_group(group);
-      }
+      run_unscaled(add_word);
     }
   }
 
@@ -49,7 +27,7 @@ class TileSums {
 
   // Those of the tile below this one.
   void fetch_next_totals() {
-    for_each([&](int row, int vector, Sum&) {
+    for_each([&](int row, int vector) {
       if (vector * kVectorBytes % kCacheLine == 0) __builtin_prefetch(totals(kRows + row, vector), 1);
     });
   }
@@ -57,47 +35,90 @@ class TileSums {
  private:
   using Sum = typename Dot::Sum;
 
+  // Between groups, in registers beside the sums.
+  static constexpr bool kHoldsTotals = 2 * kRows * kVectors + 8 <= kRegisters;
+
   template <typename Body>
-  void for_each(const Body& body) {
-    unrolled<kRows>([&](int row) { unrolled<kVectors>([&](int vector) { body(row, vector, sums_[row][vector]); }); });
+  static void for_each(const Body& body) {
+    unrolled<kRows>([&](int row) { unrolled<kVectors>([&](int vector) { body(row, vector); }); });
+  }
+
+  template <typename AddWord>
+  static void add_words(int64_t word, int64_t end, const AddWord& add_word) {
+    do add_word(word);
+    while (++word < end);
+  }
+
+  template <typename AddWord>
+  void run_unscaled(const AddWord& add_word) {
+    // Going on from the totals makes one chain of all k, wherever it is cut.
+    if (kIs<Dot, FloatDot> && !job_.first) {
+      for_each([&](int row, int vector) { sums_[row][vector] = load_bits<Sum>(totals(row, vector)); });
+    } else {
+      for_each([&](int row, int vector) { sums_[row][vector] = Sum{}; });
+    }
+    add_words(0, job_.words, add_word);
+    if constexpr (kIs<Dot, Int8Dot>) {
+      const U32 kept = splat(job_.first ? 0U : ~0U);
+      for_each([&](int row, int vector) {
+        const auto sum = as<U32>(__builtin_convertvector(sums_[row][vector], I32));
+        store_bits(sum + (load_bits<U32>(totals(row, vector)) & kept), totals(row, vector));
+      });
+    } else {
+      for_each([&](int row, int vector) { store_bits(sums_[row][vector], totals(row, vector)); });
+    }
+  }
+
+  template <typename AddWord>
+  void run_scaled(const AddWord& add_word) {
+    const int64_t words = job_.words;
+    const int64_t group_words = job_.group_words;
+    if (job_.first) for_each([&](int row, int vector) { store_bits(F32{}, totals(row, vector)); });
+    if constexpr (kHoldsTotals)
+      for_each([&](int row, int vector) { held_[row][vector] = load_bits<F32>(totals(row, vector)); });
+    for (int64_t word = 0, group = 0; word < words; word += group_words, ++group) {
+      start_group(group);
+      add_words(word, word + group_words < words ? word + group_words : words, add_word);
+      finish_group(group);
+    }
+    if constexpr (kHoldsTotals)
+      for_each([&](int row, int vector) { store_bits(held_[row][vector], totals(row, vector)); });
   }
 
   [[nodiscard]] uint32_t* totals(int row, int vector) const { return totals_ + row * totals_stride_ + vector * kLanes; }
 
-  template <typename Total, typename Joined>
-  void join(bool fresh, const Joined& joined) {
-    if (fresh) for_each([&](int row, int vector, Sum&) { store_bits(Total{}, totals(row, vector)); });
-    for_each([&](int row, int vector, Sum& sum) {
-      store_bits(joined(row, vector, sum, load_bits<Total>(totals(row, vector))), totals(row, vector));
-    });
-  }
-
   void start_group(int64_t group) {
     if constexpr (kIs<Dot, Fp4Dot>) {
       const uint32_t* const starts = job_.row_starts + row_ * kMaxBlockGroups + group;
-      for_each([&](int row, int, Sum& sum) { sum = splat(starts[row * kMaxBlockGroups]); });
+      for_each([&](int row, int vector) { sums_[row][vector] = splat(starts[row * kMaxBlockGroups]); });
     } else {
-      for_each([](int, int, Sum& sum) { sum = Sum{}; });
+      for_each([&](int row, int vector) { sums_[row][vector] = Sum{}; });
     }
   }
 
   void finish_group(int64_t group) {
-    const int64_t stride = job_.row_scales_stride;
-    const float* const first_scale = job_.row_scales + row_ * stride + group;
-    float row_scales[kRows];
-    unrolled<kRows>([&](int row) { row_scales[row] = first_scale[row * stride]; });
+    const float* const row_scales = job_.row_scales + row_ * kMaxBlockGroups + group;
+    uint32_t* first_total = totals_;
+    asm("" : "+r"(first_total) : "r"(group));  // Or the compiler keeps every total's address on the stack.
     const auto join_scaled = [&](const auto& scale_of) {
-      join<F32>(job_.first && group == 0, [&](int row, int vector, Sum sum, F32 total) {
+      for_each([&](int row, int vector) {
+        F32 total =
+            kHoldsTotals ? held_[row][vector] : load_bits<F32>(first_total + row * totals_stride_ + vector * kLanes);
         if constexpr (kIs<Dot, Fp4Dot>) {
-          return multiply_add(to_float(Dot::value_of(sum)), scale_of(row, vector), total);
+          total = multiply_add(to_float(Dot::value_of(sums_[row][vector])), scale_of(row, vector), total);
         } else {
-          return multiply_add(sum, scale_of(row, vector), total);
+          total = multiply_add(sums_[row][vector], scale_of(row, vector), total);
+        }
+        if constexpr (kHoldsTotals) {
+          held_[row][vector] = total;
+        } else {
+          store_bits(total, first_total + row * totals_stride_ + vector * kLanes);
         }
       });
     };
     if (Dot::kCodes == 4 && job_.scaling == Scaling::block) {
       const float column_scale = job_.block_scales[group];
-      join_scaled([&](int row, int) { return splat(row_scales[row] * column_scale); });
+      join_scaled([&](int row, int) { return splat(row_scales[row * kMaxBlockGroups]) * column_scale; });
       return;
     }
     // Adding exponents leaves the multipliers free. FP4 integers are twice their values, on both sides.
@@ -108,7 +129,9 @@ class TileSums {
       const U32 codes = load_bits<U32>(exponents + vector * kLanes) >> (8 * (group & 3)) & 0xFF;
       powers[vector] = (codes - kBias) << formats::kFloat32MantissaBits;
     });
-    join_scaled([&](int row, int vector) { return as<F32>(as<U32>(splat(row_scales[row])) + powers[vector]); });
+    join_scaled([&](int row, int vector) {
+      return as<F32>(as<U32>(splat(row_scales[row * kMaxBlockGroups])) + powers[vector]);
+    });
   }
 
   const PanelProduct& job_;
@@ -117,6 +140,7 @@ class TileSums {
   int64_t totals_stride_ = job_.totals_stride;
   uint32_t* totals_ = job_.totals + row_ * totals_stride_ + column_;
   Sum sums_[kRows][kVectors];
+  F32 held_[kRows][kVectors];
 };
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

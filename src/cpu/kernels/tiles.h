@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/activations.h"
+#include "cpu/kernels/lines.h"
 #include "cpu/kernels/tile_sums.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
@@ -12,6 +13,8 @@ class Tiles {
   static ProductKernels kernels() {
     ProductKernels result{Dot::kCodes * kBlockWords<Dot>, 0, pack_codes<Dot>, nullptr, multiply};
     if constexpr (kIs<Dot, Int8Dot>) result.weight_flip = Dot::kWeightOffset * 0x01010101U;
+    if constexpr (kIs<Dot, Int8Dot> && std::is_same_v<typename Dot::Sum, U32>)
+      result.multiply_lines = multiply_lines<Dot>;
     if constexpr (kIs<Dot, FloatDot>) result.pack_values = pack_values<Dot>;
     return result;
   }
@@ -24,18 +27,21 @@ class Tiles {
   // Up to this many rows, one tile covers the panel and has registers left to expand each weight as it passes.
   static constexpr int kFewRows = kRegisters == 32 ? (kExpands ? 4 : kRegisterRows) : 2;
 
+  // From this many, a tile's share of the prefetches is so small that it can come in one burst, outside its loop.
+  static constexpr int kManyRows = 96;
+
   static U32 activation(const uint32_t* at_word, int row, int step) {
     return splat(at_word[row * kBlockSteps + step * kBlockWords<Dot>]);
   }
 
-  template <int kRows>
+  template <int kRows, bool kScaled>
   [[gnu::flatten, gnu::noinline]] static void multiply_few(const PanelProduct& job, Prefetcher& shared_ahead) {
     const Dot dot(job.table);
     const uint32_t* const panel = job.panel;
     const uint32_t* const activations = job.activations;
     Prefetcher ahead = shared_ahead;
     TileSums<Dot, kRows, kPanelVectors> tile(job, 0, 0);
-    tile.run([&](int64_t word) {
+    tile.template run<kScaled>([&](int64_t word) {
       unrolled<kPanelVectors>([&](int vector) {
         if (vector * kVectorBytes % kCacheLine == 0) ahead.fetch();
         Operands weights;
@@ -67,18 +73,19 @@ class Tiles {
     shared_ahead = ahead;
   }
 
-  template <int kRows>
+  template <int kRows, bool kScaled, bool kFetches = true>
   [[gnu::flatten, gnu::noinline]] static void multiply_expanded(const PanelProduct& job, int64_t first_row,
                                                                 Prefetcher& shared_ahead) {
-    constexpr int kVectors = kRegisters == 32 || kRows <= 2 ? kPanelVectors : 2;
+    // FP4's groups are so short that its totals need registers too.
+    constexpr int kVectors = kRegisters == 32 && !(kIs<Dot, Fp4Dot> && kRows > 3) ? kPanelVectors : 2;
     const uint32_t* const activations = job.activations + first_row * kBlockSteps;
     Prefetcher ahead = shared_ahead;
     for (int64_t column = 0; column < kVectorBytes; column += kVectors * kLanes) {
       const uint32_t* const expanded = (kExpands ? job.spare : job.panel) + column;
       TileSums<Dot, kRows, kVectors> tile(job, first_row, column);
       tile.fetch_next_totals();
-      tile.run([&](int64_t word) {
-        unrolled<(kVectors * kVectorBytes + 127) / 128>([&](int) { ahead.fetch(); });
+      tile.template run<kScaled>([&](int64_t word) {
+        if constexpr (kFetches) unrolled<(kVectors * kVectorBytes + 127) / 128>([&](int) { ahead.fetch(); });
         unrolled<Dot::kSteps>([&](int step) {
           const int64_t index = word * Dot::kSteps + step;
           if (step % 2 == 0) __builtin_prefetch(activations + kRows * kBlockSteps + index * kRegisterRows);
@@ -95,10 +102,11 @@ class Tiles {
     shared_ahead = ahead;
   }
 
-  static void multiply(const PanelProduct& job, Prefetcher& ahead) {
+  template <bool kScaled>
+  static void cover(const PanelProduct& job, Prefetcher& ahead) {
     if (job.rows <= kFewRows) {
       unrolled<kFewRows>([&](auto index) {
-        if (job.rows == index + 1) multiply_few<index + 1>(job, ahead);
+        if (job.rows == index + 1) multiply_few<index + 1, kScaled>(job, ahead);
       });
       return;
     }
@@ -107,10 +115,24 @@ class Tiles {
     for (int64_t row = 0; row < job.rows;) {
       const int64_t left = job.rows - row;
       const int64_t rows = left <= kRegisterRows ? left : left < kRegisterRows + 3 ? 4 : kRegisterRows;
-      unrolled<kRegisterRows - 2>([&](auto index) {
-        if (rows == index + 3) multiply_expanded<index + 3>(job, row, ahead);
-      });
+      if (kRegisters == 32 && rows == kRegisterRows && job.rows >= kManyRows) {
+        ahead.fetch_at_once(job.words * 2);
+        multiply_expanded<kRegisterRows, kScaled, kRegisters != 32>(job, row, ahead);
+      } else {
+        unrolled<kRegisterRows - 2>([&](auto index) {
+          if (rows == index + 3) multiply_expanded<index + 3, kScaled>(job, row, ahead);
+        });
+      }
       row += rows;
+    }
+  }
+
+  static void multiply(const PanelProduct& job, Prefetcher& ahead) {
+    if constexpr (kIs<Dot, FloatDot> && Dot::kCodes == 4) {
+      job.scaling == Scaling::none ? cover<false>(job, ahead) : cover<true>(job, ahead);
+    } else {
+      // Int8 has no group scales, and FP4 always has.
+      cover<!kIs<Dot, Int8Dot>>(job, ahead);
     }
   }
 };

@@ -40,6 +40,21 @@ inline Bytes round_to_int8(F32 value) {
   return narrow_to_bytes(as<U32>(clamped + kRounder) & 0xFF);
 }
 
+// The same for as many values as fill a vector.
+inline U32 round_to_int8(const F32 (&values)[4]) {
+  const auto word = [&](int part) { return as<uint32_t>(round_to_int8(values[part])); };
+  return U32{word(0), word(1), word(2), word(3)};
+}
+
+// The top 16 bits of each lane, in order.
+inline U32 high_halves(U32 first, U32 second) {
+  return as<U32>(__builtin_shufflevector(as<U16>(first), as<U16>(second), 1, 3, 5, 7, 9, 11, 13, 15));
+}
+
+// For aligned places that will not be read soon. Other threads may see such stores only once they are finished.
+inline void store_past_caches(U32 value, void* place) { *static_cast<U32*>(place) = value; }
+inline void finish_stores_past_caches() {}
+
 template <typename Element>
 Zipped zip(U32 a, U32 b) {
   typedef Element Vector [[gnu::vector_size(kVectorBytes)]];  // NOLINT(modernize-use-using): GCC drops it on an alias.
