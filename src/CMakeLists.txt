@@ -1,8 +1,19 @@
+# Compiles each layer as one file: its parts are small, and the standard headers would take most of the time.
+function(qfuse_unite_layers target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  foreach(source ${ARGN})
+    file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})
+    string(REGEX MATCH "^[a-z]+" layer ${path})
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${layer})
+  endforeach()
+endfunction()
+
 # Everything below the doors.
 file(GLOB core_sources CONFIGURE_DEPENDS
   core/*.cpp problem/*.cpp cpu/*.cpp comm/*.cpp comm/shm/*.cpp cuda/*.cpp ops/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/entries_[a-z0-9]+\\.cpp$")
 add_library(qfuse_core STATIC ${core_sources})
+qfuse_unite_layers(qfuse_core ${core_sources})
 target_include_directories(qfuse_core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(qfuse_core PUBLIC QFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(qfuse_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
@@ -11,6 +22,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
 # The native API and the CANN API. The tests link these objects directly, to reach below them too.
 file(GLOB_RECURSE door_sources CONFIGURE_DEPENDS api/*.cpp cann/*.cpp)
 add_library(qfuse_doors OBJECT ${door_sources})
+qfuse_unite_layers(qfuse_doors ${door_sources})
 target_include_directories(qfuse_doors PUBLIC cann/include)
 target_link_libraries(qfuse_doors PUBLIC qfuse_core)
 
@@ -34,6 +46,7 @@ target_include_directories(qfuse_cann INTERFACE
 if(MPI_FOUND)
   file(GLOB mpi_sources CONFIGURE_DEPENDS comm/mpi/*.cpp)
   add_library(qfuse_mpi MODULE ${mpi_sources})
+  qfuse_unite_layers(qfuse_mpi ${mpi_sources})
   target_link_libraries(qfuse_mpi PRIVATE qfuse_core MPI::MPI_CXX)
   # Its interface is private, so each version loads its own.
   set_target_properties(qfuse_mpi PROPERTIES OUTPUT_NAME qfuse_mpi-${PROJECT_VERSION} INSTALL_RPATH_USE_LINK_PATH ON)

@@ -27,9 +27,9 @@ void expect_partners(Scheme x, Scheme weight) {
 }
 
 // Checks a call, one part after the other.
-class Rules {
+class LinearRules {
  public:
-  Rules(Device device, const CheckedWeight& weight, const View& output)
+  LinearRules(Device device, const CheckedWeight& weight, const View& output)
       : device_(device), weight_(weight), output_(device, output, "output", api::kLayerFloats, "", api::Use::output) {
     weight.describe(problem_.product);
     if (!weight.given) return;
@@ -103,7 +103,7 @@ class Rules {
 void run_linear(Context& context, const auto& x, const auto& weight, const View& output, const LinearOptions& options) {
   api::run_call(context, options.comm, [&](const ops::Processor& processor, comm::Communicator* group) {
     const CheckedWeight checked_weight(processor, weight);
-    Rules rules(processor.device(), checked_weight, output);
+    LinearRules rules(processor.device(), checked_weight, output);
     rules.take(x);
     processor.matmul_all_reduce(group, rules.finish(options));
   });

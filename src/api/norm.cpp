@@ -14,9 +14,9 @@ constexpr std::string_view kAsX = ", as x has";
 constexpr std::string_view kAsGamma = ", as gamma has";
 
 // Checks a call: the inputs first, and then each output against all that came before.
-class Rules {
+class NormRules {
  public:
-  Rules(Device device, const NormInputs& inputs)
+  NormRules(Device device, const NormInputs& inputs)
       : device_(device),
         x_(device, inputs.x, "x", api::kLayerFloats),
         residual_(device, inputs.residual, "residual", {x_.type()}, kAsX),
@@ -129,7 +129,7 @@ class Rules {
 void add_norm_quant(Context& context, const NormInputs& inputs, const NormOutputs& outputs,
                     const NormOptions& options) {
   api::run_call(context, [&](const ops::Processor& processor) {
-    processor.add_norm_quant(Rules(processor.device(), inputs).finish(outputs, options));
+    processor.add_norm_quant(NormRules(processor.device(), inputs).finish(outputs, options));
   });
 }
 
