@@ -1,0 +1,106 @@
+# The project's commands; README.md describes them. Each installs the system packages that it lacks.
+
+PREFIX ?= $(HOME)/.local
+# Further flags for CMake, such as -DQFUSE_CUDA=OFF.
+CMAKE_FLAGS ?=
+JOBS ?= $(shell nproc)
+# The folder that holds oneDNN 3's include/ and lib/.
+ONEDNN ?= $(CURDIR)/build/onednn
+ROUNDS ?= 9
+
+BUILD := build/release
+BIN := $(CURDIR)/.venv/bin
+NEED := scripts/install_packages.sh g++ cmake ninja-build
+MPI := libopenmpi-dev openmpi-bin
+TEST_PACKAGES := $(MPI) nlohmann-json3-dev libgtest-dev librapidcheck-dev python3-dev python3-venv
+CONFIGURE := cmake --preset release --log-level=WARNING $(CMAKE_FLAGS)
+WITH_TESTS := -DQFUSE_TESTS=ON -DQFUSE_EXAMPLES=ON -DQFUSE_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python
+CTEST := ctest --parallel $(JOBS) --output-on-failure --no-tests=error --progress --test-dir
+PYTEST := PYTHONPATH=$(CURDIR)/python $(BIN)/python -m pytest -q
+
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+# Through the environment, the shell takes any name as it is.
+export MODEL FILTER PREFIX
+
+CHECKS := $(addprefix check-,format lint python asan tsan arm cuda torch install)
+.PHONY: demo install test test-build test-slow check check-tools $(CHECKS) bench
+.NOTPARALLEL:
+
+demo:
+	@$(NEED) nlohmann-json3-dev
+	$(CONFIGURE) -DQFUSE_EXAMPLES=ON
+	cmake --build $(BUILD) --target demo
+	@$(BUILD)/demo $${MODEL:+"$$MODEL"}
+
+install:
+	@$(NEED)
+	$(CONFIGURE)
+	cmake --build $(BUILD) --target qfuse
+	cmake --install $(BUILD) --prefix "$$PREFIX"
+
+# .venv/test and .venv/check mark the dependency groups that are installed.
+.venv/test .venv/check: pyproject.toml
+	@$(NEED) $(TEST_PACKAGES)
+	@echo "Installing the Python packages for make $(@F) in .venv"
+	python3 -m venv .venv
+	$(BIN)/pip install --quiet 'pip>=25.1'
+	$(BIN)/pip install --quiet --no-compile --group $(@F)
+	touch $@
+
+test-build: .venv/test
+	@$(NEED) $(TEST_PACKAGES)
+	$(CONFIGURE) $(WITH_TESTS)
+	cmake --build $(BUILD)
+
+test: test-build
+	$(CTEST) $(BUILD)
+	$(PYTEST) tests/python tests/source
+
+test-slow: test-build
+	cmake --build $(BUILD) --target slow_tests
+	$(BUILD)/slow_tests
+
+check: $(CHECKS)
+
+check-tools: .venv/check
+	@$(NEED) git pkg-config clang clang-format clang-tidy libclang-rt-dev g++-aarch64-linux-gnu qemu-user
+
+check-format: check-tools
+	git ls-files -co --exclude-standard '*.h' '*.c' '*.cpp' '*.cu' | xargs clang-format --dry-run --Werror
+	$(BIN)/ruff format --check
+
+check-lint: check-tools
+	cmake --preset lint --log-level=WARNING $(WITH_TESTS) -DONEDNN_INCLUDE_DIR=$(CURDIR)/.venv/include -DONEDNN_LIBRARY=dnnl
+	scripts/lint.sh build/lint $(JOBS)
+
+check-python: check-tools
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+check-asan check-arm: check-%: check-tools
+	cmake --preset $* --log-level=WARNING
+	cmake --build build/$*
+	$(CTEST) build/$*
+
+check-tsan: check-tools
+	cmake --preset tsan --log-level=WARNING
+	cmake --build build/tsan --target door_tests rank_tests
+	$(CTEST) build/tsan --label-regex 'door_tests|rank_tests'
+
+check-cuda:
+	@if command -v nvcc >/dev/null; then scripts/check_cuda_build.sh build; \
+	else echo "SKIPPED: there is no nvcc, so the CUDA back end is not compiled"; fi
+
+check-torch check-install: check-%: check-tools test-build
+	$(PYTEST) tests/$*
+
+$(ONEDNN)/include/oneapi/dnnl/dnnl.hpp:
+	@command -v micromamba >/dev/null || { \
+	  echo "The benchmarks need oneDNN 3. Install micromamba, which will then fetch it, or give ONEDNN=FOLDER." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(CURDIR)/build/onednn --channel conda-forge 'onednn>=3'
+
+bench: $(ONEDNN)/include/oneapi/dnnl/dnnl.hpp
+	@$(NEED) $(MPI) nlohmann-json3-dev iproute2 python3
+	$(CONFIGURE) -DQFUSE_BENCH=ON -DONEDNN_INCLUDE_DIR=$(ONEDNN)/include -DONEDNN_LIBRARY=$(ONEDNN)/lib/libdnnl.so
+	cmake --build $(BUILD) --target bench_kernels bench_ranks
+	python3 bench/run.py $(BUILD) --rounds $(ROUNDS) --filter "$$FILTER"

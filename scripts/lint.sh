@@ -1,0 +1,18 @@
+#!/bin/sh
+# Runs clang-tidy on all the code that Clang can read, which leaves out the one .cu file.
+#
+# Usage: scripts/lint.sh BUILD_FOLDER JOBS
+set -eu
+
+sed -n 's/^ *"file": "\(.*\)",\{0,1\}$/\1/p' "$1/compile_commands.json" | grep -v /nanobind/ | sort -u |
+  xargs -d '\n' -n 1 -P "$2" clang-tidy --quiet -p "$1"
+
+# What that build does not hold.
+flags="-std=c++20 -Iinclude -Isrc"
+# shellcheck disable=SC2086
+printf '%s\n' src/cpu/neon/*.cpp src/cpu/entries_arm.cpp src/cpu/entries_portable.cpp |
+  xargs -I '{}' -P "$2" clang-tidy --quiet '{}' -- $flags --target=aarch64-linux-gnu -march=armv8.2-a+dotprod \
+    -Isrc/cpu/neon -DQFUSE_TARGET=neon -DQFUSE_VECTOR_BYTES=16
+# shellcheck disable=SC2086
+clang-tidy --quiet tests/install/native/*.cpp -- $flags
+clang-tidy --quiet tests/install/cann/*.c -- -Isrc/cann/include

@@ -1,0 +1,55 @@
+"""The source follows its layers, and no instruction set's code can leak into another's."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+BUILD = Path(os.environ.get("QFUSE_BUILD", ROOT / "build/release"))
+
+BASE = {"qfuse", "core", "formats", "problem"}
+BELOW_DOORS = BASE | {"cpu", "comm", "cuda", "ops"}
+MAY_INCLUDE = {
+    "include/qfuse": {"qfuse"},
+    "src/core": {"qfuse", "core"},
+    "src/formats": {"qfuse", "core", "formats"},
+    "src/problem": BASE,
+    "src/cpu": BASE | {"cpu"},
+    "src/comm": BASE | {"comm"},
+    "src/cuda": BASE | {"comm", "cuda"},
+    "src/ops": BELOW_DOORS,
+    "src/api": BELOW_DOORS | {"api"},
+    "src/cann": BELOW_DOORS | {"cann"},
+    "python/bindings": {"qfuse"},
+    "examples": {"qfuse"},
+    "tests/reference": {"qfuse"},
+}
+LAYERS = {"qfuse"} | {folder.name for folder in (ROOT / "src").iterdir() if folder.is_dir()}
+
+
+def test_every_folder_has_its_place():
+    assert {f"src/{layer}" for layer in LAYERS - {"qfuse"}} <= set(MAY_INCLUDE)
+
+
+@pytest.mark.parametrize("folder", MAY_INCLUDE)
+def test_a_folder_includes_only_the_layers_below_it(folder):
+    files = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".h", ".cpp", ".cu")]
+    assert files
+    forbidden = (LAYERS | {".."}) - MAY_INCLUDE[folder]
+    includes = [(path, first) for path in files for first in re.findall(r'#include ["<]([\w.]+)/', path.read_text())]
+    assert [(str(path.relative_to(ROOT)), first) for path, first in includes if first in forbidden] == []
+
+
+def test_each_build_of_the_kernels_defines_functions_only_in_its_own_namespace():
+    objects = list(BUILD.glob("src/CMakeFiles/qfuse_kernels_*.dir/**/*.o"))
+    assert objects
+    strays = []
+    for path in objects:
+        target = re.search(r"qfuse_kernels_(\w+)\.dir", str(path))[1]
+        symbols = subprocess.check_output(["nm", "--demangle", "--defined-only", "--extern-only", path], text=True)
+        functions = re.findall(r"^\w+ [TW] (.*)$", symbols, re.MULTILINE)
+        strays += [(target, name) for name in functions if f"qfuse::cpu::{target}::" not in name]
+    assert strays == []
