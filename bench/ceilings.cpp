@@ -62,13 +62,16 @@ constexpr int64_t kChains = 16;
   "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", \
       "xmm14", "xmm15"
 
-[[gnu::target("avx512f")]] void multiply_registers(bool integer, int64_t turns) {
+// Each is the multiplications in one instruction.
+enum Instruction { kInt8 = 64, kBf16 = 32, kFp32 = 16 };
+
+[[gnu::target("avx512f")]] void multiply_registers(Instruction instruction, int64_t turns) {
   const __m512i operand = _mm512_set1_epi32(0x3F813E93);
   for (int64_t turn = 0; turn < turns; ++turn) {
-    if (integer) {
-      asm volatile(EACH_CHAIN("vpdpbusd") : : "v"(operand), "v"(operand) : CHAINS);
-    } else {
-      asm volatile(EACH_CHAIN("vdpbf16ps") : : "v"(operand), "v"(operand) : CHAINS);
+    switch (instruction) {
+      case kInt8: asm volatile(EACH_CHAIN("vpdpbusd") : : "v"(operand), "v"(operand) : CHAINS); break;
+      case kBf16: asm volatile(EACH_CHAIN("vdpbf16ps") : : "v"(operand), "v"(operand) : CHAINS); break;
+      case kFp32: asm volatile(EACH_CHAIN("vfmadd231ps") : : "v"(operand), "v"(operand) : CHAINS); break;
     }
   }
 }
@@ -120,10 +123,11 @@ std::vector<Work> move_loops(const Memory& first, const Memory& second, const Me
 Work multiply_loop([[maybe_unused]] bool integer, [[maybe_unused]] int64_t multiplications) {
 #if defined(__x86_64__)
   const std::string kernels = qfuse::instruction_set();
-  if (kernels.starts_with("avx512") && kernels.find(integer ? "vnni" : "bf16") != std::string::npos) {
+  if (kernels.starts_with(integer ? "avx512+vnni" : "avx512")) {
+    const Instruction instruction = integer ? kInt8 : kernels.ends_with("bf16") ? kBf16 : kFp32;
     return repeat([=](int64_t /*turn*/) {
-      share_out(multiplications / (integer ? 64 : 32) / kChains,
-                [=](int64_t /*first*/, int64_t turns) { multiply_registers(integer, turns); });
+      share_out(multiplications / instruction / kChains,
+                [=](int64_t /*first*/, int64_t turns) { multiply_registers(instruction, turns); });
     });
   }
 #endif

@@ -25,13 +25,12 @@ constexpr Format kInt8{"int8", Scheme::int8, {0.92, 0.85}, {1.1, 0.9}, {0.98, 0.
 constexpr Format float8(const char* name, Scheme scheme) {
   return {name, scheme, {0.88, 0.7}, {1.2, 0.9}, {0.92, 0.85}};
 }
-constexpr std::array kFormats{kInt8,
-                              float8("fp8_e4m3", Scheme::fp8_e4m3),
-                              float8("fp8_e5m2", Scheme::fp8_e5m2),
-                              float8("hif8", Scheme::hif8),
-                              float8("fp8_block", Scheme::fp8_block),
-                              float8("mxfp8", Scheme::mxfp8),
-                              Format{"mxfp4", Scheme::mxfp4, {0.8, 0.6}, {}, {1.25, 1.1}}};
+constexpr Format kE4m3 = float8("fp8_e4m3", Scheme::fp8_e4m3);
+constexpr Format kBlock = float8("fp8_block", Scheme::fp8_block);
+constexpr Format kMxfp8 = float8("mxfp8", Scheme::mxfp8);
+constexpr Format kMxfp4{"mxfp4", Scheme::mxfp4, {0.8, 0.6}, {}, {1.25, 1.1}};
+constexpr std::array kFormats{kInt8,  kE4m3, float8("fp8_e5m2", Scheme::fp8_e5m2), float8("hif8", Scheme::hif8), kBlock,
+                              kMxfp8, kMxfp4};
 
 // The CANN API has 128 x 128 blocks on both sides, so the activations have the weights' scheme.
 Layer layer_of(qfuse::Context& context, Shape shape, Scheme scheme) { return {context, shape, scheme, scheme}; }
@@ -65,6 +64,19 @@ void compare_with_peer(const Rounds& rounds, qfuse::Context& context, const Form
   comparison.subjects[0].target = targets.packed;
   comparison.subjects[1].target = targets.as_given;
   rounds.run(name, {comparison.subjects, "a read loop", read_loops(layer.weight_copies)});
+}
+
+// On a CPU without bf16 instructions oneDNN emulates them, and its fp32 is the stronger peer.
+void compare_with_fp32(const Rounds& rounds, qfuse::Context& context, const Format& format, const std::string& prefix,
+                       int64_t rows, std::optional<double> target) {
+  const Shape shape{rows, kSide, kSide};
+  const std::string name = prefix + format.name + " " + shape.name();
+  if (!rounds.wants(name)) return;
+  const Layer layer = layer_of(context, shape, format.scheme);
+  const Memory floats(4 * shape.m * shape.n);
+  rounds.run(name, {{{"packed", packed_matmul(context, layer), target}, {"as given", cann_matmul(layer), target}},
+                    "oneDNN fp32",
+                    {onednn_matmul(layer, PeerType::fp32, floats.as<float>())}});
 }
 
 void compare_layouts(const Rounds& rounds, qfuse::Context& context, const Format& format, int64_t rows) {
@@ -114,11 +126,13 @@ void run_matmul_cases(const Rounds& rounds, qfuse::Context& context) {
     for (const int64_t rows : {128, 1024})
       compare_with_peer(rounds, context, format, {rows, kSide, kSide}, format.many_rows);
   }
-  for (const Shape shape : {Shape{512, 7168, 4096}, {256, 1536, 8192}, {1, 14336, 4096}}) {
-    for (const Format& format : {kInt8, kFormats[4], kFormats[6]})
-      compare_with_peer(rounds, context, format, shape, {});
+  for (const Format& format : {kE4m3, kMxfp8}) {
+    for (const int64_t rows : {1, 1024}) compare_with_fp32(rounds, context, format, "", rows, kNone);
   }
-  for (const Format& format : {kInt8, kFormats[1]}) {
+  for (const Shape shape : {Shape{512, 7168, 4096}, {256, 1536, 8192}, {1, 14336, 4096}}) {
+    for (const Format& format : {kInt8, kBlock, kMxfp4}) compare_with_peer(rounds, context, format, shape, {});
+  }
+  for (const Format& format : {kInt8, kE4m3}) {
     for (const int64_t rows : {1, 16, 128, 1024}) compare_layouts(rounds, context, format, rows);
   }
   compare_shapes(rounds, context, "ragged", {255, 4000, 4097}, {256, kSide, kSide}, 0.85);
@@ -127,17 +141,9 @@ void run_matmul_cases(const Rounds& rounds, qfuse::Context& context) {
 }
 
 void run_avx2_cases(const Rounds& rounds, qfuse::Context& context) {
-  const Shape shape{128, kSide, kSide};
-  for (const Format& format : {kInt8, kFormats[1], kFormats[6]}) {
-    const std::string name = std::string("AVX2, ") + format.name + " " + shape.name();
-    if (!rounds.wants(name)) continue;
-    const Layer layer = layer_of(context, shape, format.scheme);
-    const Memory floats(4 * shape.m * shape.n);
-    const std::optional<double> target = format.scheme == Scheme::int8 ? std::optional(1.5) : kNone;
-    rounds.run(name, {{{"packed", packed_matmul(context, layer), target}, {"as given", cann_matmul(layer), target}},
-                      "oneDNN fp32, AVX2",
-                      {onednn_matmul(layer, PeerType::fp32, floats.as<float>())}});
-  }
+  compare_with_fp32(rounds, context, kInt8, "AVX2 on both sides, ", 128, 1.5);
+  for (const Format& format : {kE4m3, kMxfp4})
+    compare_with_fp32(rounds, context, format, "AVX2 on both sides, ", 128, kNone);
 }
 
 }  // namespace bench
