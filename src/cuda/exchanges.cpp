@@ -27,7 +27,7 @@ void reduce_chunk(Queue& queue, Link& link, const Codec& codec, const Partial& p
 void reduce(Context& context, comm::Call* call, const ExchangeProblem& problem,
             FunctionRef<Partial(const Chunk&)> produce) {
   const Codec codec{problem};
-  const ChunkPlan chunks(problem.rows, problem.columns, context.driver().chunk_pieces());
+  const ChunkPlan chunks = plan_chunks(problem.rows, problem.columns, context.driver().chunk_pieces());
   if (codec.plain() && (call == nullptr || call->size() == 1)) {
     for (int64_t i = 0; i < chunks.count(); ++i)
       context.queue().launch(OutputJob{codec, produce(chunks[i]), chunks[i]});

@@ -24,7 +24,8 @@ std::optional<Lines> Side::in_place(Range rows, int64_t depth) const {
   const int64_t pitch = count == 1 ? depth : codes.pitch();
   const bool aligned =
       reinterpret_cast<uintptr_t>(first) % kLineAlignment == 0 && bytes_of(gemm_type, pitch) % kLineAlignment == 0;
-  if (!aligned || pitch < depth || pitch > INT32_MAX) return std::nullopt;
+  // Before CUDA 13.2, cuBLASLt may count the bytes between rows in 32 bits.
+  if (!aligned || pitch < depth || bytes_of(gemm_type, pitch) > INT32_MAX) return std::nullopt;
   return Lines{first, gemm_type, count, pitch};
 }
 
@@ -46,6 +47,10 @@ ProductPlan::ProductPlan(const ProductProblem& problem, int capability)
     weights.readable_rows = round_up(problem.n, kRowStep);
     weights.readable_depth = depth;
   }
+}
+
+ChunkPlan plan_chunks(int64_t rows, int64_t columns, int64_t most_pieces) {
+  return {rows, columns, std::min(most_pieces, kMostRows * ceil_div(columns, kPieceColumns))};
 }
 
 View nz_view(const std::byte* data, DataType type, formats::Nz nz) {

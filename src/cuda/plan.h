@@ -12,8 +12,11 @@ namespace qfuse::cuda {
 
 constexpr int64_t kLineAlignment = 16;
 constexpr int64_t kDepthStep = 16;
-constexpr int64_t kRowStep = 4;
+// The manual asks for 4, but NVIDIA's Transformer Engine has found that block scales need 8.
+constexpr int64_t kRowStep = 8;
 constexpr int64_t kBlockScalesStep = 4;
+// Before CUDA 13.1, cuBLASLt may refuse int8 activations of over 65,536 rows.
+constexpr int64_t kMostRows = 32768;
 
 // For scales that change along k.
 enum class Scaling : uint8_t {
@@ -43,6 +46,9 @@ struct ProductPlan {
   Side activations;
   Side weights;
 };
+
+// The chunks of a result that is not empty. None has over kMostRows rows.
+ChunkPlan plan_chunks(int64_t rows, int64_t columns, int64_t most_pieces);
 
 // As n rows of k, in any layout.
 Matrix weight_codes(const ProductProblem& problem);

@@ -60,10 +60,11 @@ TEST(GpuPlan, CopiesOnlyWhatIsRaggedOrMisplaced) {
                      plan.weights.in_place({0, problem.n}, plan.depth).has_value());
   };
   constexpr DataType kInt8 = DataType::int8;
-  EXPECT_EQ(in_place(product_of(kInt8, kInt8, {7, 48, 12})), std::pair(true, true));
+  EXPECT_EQ(in_place(product_of(kInt8, kInt8, {7, 48, 24})), std::pair(true, true));
   EXPECT_EQ(in_place(product_of(kInt8, kInt8, {7, 48, 13})), std::pair(true, false));
-  EXPECT_EQ(in_place(product_of(kInt8, kInt8, {7, 40, 12})), std::pair(false, false));
-  EXPECT_EQ(in_place(product_of(DataType::e4m3, DataType::e4m3, {7, 48, 12}, 128)), std::pair(false, true));
+  EXPECT_EQ(in_place(product_of(kInt8, kInt8, {7, 40, 24})), std::pair(false, false));
+  EXPECT_EQ(in_place(product_of(DataType::e4m3, DataType::e4m3, {7, 48, 24}, 128)), std::pair(false, true));
+  EXPECT_EQ(in_place(product_of(DataType::e4m3, DataType::e4m3, {12, 48, 24}, 128)), std::pair(false, true));
   EXPECT_EQ(in_place(product_of(DataType::bfloat16, DataType::e4m3)), std::pair(true, false));
 
   auto problem = product_of(kInt8, kInt8);
@@ -75,9 +76,20 @@ TEST(GpuPlan, CopiesOnlyWhatIsRaggedOrMisplaced) {
   problem.weights.transposed = false;
   EXPECT_EQ(in_place(problem), std::pair(true, false));
 
+  problem = product_of(DataType::bfloat16, DataType::e4m3);
+  problem.activations = {View(kAnywhere.data(), DataType::bfloat16, {problem.m, problem.k}, {1 << 30, 1}), 1};
+  EXPECT_EQ(in_place(problem), std::pair(false, false));
+
   problem = product_of(kInt8, kInt8, {1, 40, 13});
   problem.weights = {kAnywhere.data(), kInt8, qfuse::Weights::Layout::packed, true, 48};
   EXPECT_EQ(in_place(problem), std::pair(false, true));
+}
+
+TEST(GpuPlan, CutsATallResultIntoBandsThatCublasLtTakes) {
+  constexpr int64_t kPieces = 4096 * 4096 / qfuse::kPieceColumns;
+  for (const int64_t columns : {1, 128, 129, 512, 100000})
+    EXPECT_LE(qfuse::cuda::plan_chunks(131072, columns, kPieces)[0].rows.size(), qfuse::cuda::kMostRows) << columns;
+  EXPECT_EQ(qfuse::cuda::plan_chunks(4096, 4096, kPieces).count(), 1);
 }
 
 TEST(WithoutGpu, BothDoorsSaySo) {

@@ -26,14 +26,16 @@ void check_rules(const Gemm& gemm, int capability) {
   expect(fp8 ? capability >= 89 : a == b && (a == int8 || a == bfloat16), "other types on this GPU");
   for (const Lines& lines : {gemm.weights, gemm.activations}) {
     expect(lines.rows > 0 && lines.rows <= INT32_MAX && lines.pitch >= gemm.depth, "a true matrix");
+    expect(lines.pitch * reference::bit_count(lines.type) / 8 <= INT32_MAX, "columns under 2 GiB apart");
     expect(aligned(lines.data) && lines.pitch * reference::bit_count(lines.type) % 128 == 0, "aligned columns");
   }
+  expect(a != int8 || gemm.activations.rows <= 65536, "at most 65,536 columns of B in int8");
   expect(gemm.depth > 0 && gemm.depth % 16 == 0, "k in multiples of 16");
   expect(aligned(gemm.totals) && gemm.weights.rows % 4 == 0, "aligned columns of the result");
   expect((gemm.weight_scales == nullptr) == (gemm.activation_scales == nullptr), "block scales on both sides");
   if (gemm.weight_scales == nullptr) return;
   expect(fp8 && capability == 90, "FP8 and Hopper for block scales");
-  expect(gemm.activations.rows % 4 == 0, "m and n in multiples of 4 for block scales");
+  expect(gemm.activations.rows % 8 == 0, "the columns of B in multiples of 8 for block scales");
   expect(aligned(gemm.weight_scales) && aligned(gemm.activation_scales), "aligned block scales");
 }
 
