@@ -26,7 +26,7 @@ add_custom_command(OUTPUT ${kernels} DEPENDS ${nvidia}/launch.cu DEPFILE ${kerne
     -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra ${QFUSE_NVCC_FLAGS}
   COMMENT "Building the CUDA kernels for sm_80 and sm_90a" VERBATIM)
 
-add_library(qfuse_cuda MODULE ${nvidia}/blas.cpp ${nvidia}/driver.cpp ${kernels}
+add_library(qfuse_cuda MODULE ${nvidia}/blas.cpp ${nvidia}/contexts.cpp ${nvidia}/driver.cpp ${kernels}
   ${PROJECT_SOURCE_DIR}/src/core/data_type.cpp)
 target_include_directories(qfuse_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 # A private copy of the runtime cannot clash with the one that the program or PyTorch has.

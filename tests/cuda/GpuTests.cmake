@@ -30,3 +30,14 @@ qfuse_add_gpu_tests(rank_tests sm_90 RUN MatmulProperty.* MatmulRanks.*/threads 
   SKIP MatmulRanks.NoValue*)
 # Older GPUs differ only in how products are planned.
 qfuse_add_gpu_tests(kernel_tests sm_80 RUN Product.* SKIP Product.ARowsBits*)
+
+if(QFUSE_CUDA)
+  # The CUDA library's host code, over a fake runtime.
+  file(GLOB nvidia_sources CONFIGURE_DEPENDS cuda/nvidia/*.cpp ${PROJECT_SOURCE_DIR}/src/cuda/nvidia/*.cpp)
+  add_executable(nvidia_tests ${nvidia_sources} ${PROJECT_SOURCE_DIR}/src/core/data_type.cpp)
+  target_include_directories(nvidia_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(nvidia_tests PRIVATE CUDA::cublasLt GTest::gtest_main)
+  target_compile_options(nvidia_tests PRIVATE -O0)
+  add_test(NAME cuda.nvidia_tests COMMAND nvidia_tests --gtest_brief=1)
+  set_tests_properties(cuda.nvidia_tests PROPERTIES LABELS gpu_stand_in)
+endif()

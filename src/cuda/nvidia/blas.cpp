@@ -5,6 +5,14 @@
 namespace qfuse::cuda {
 namespace {
 
+template <auto kDestroy>
+struct Destroy {
+  void operator()(auto* descriptor) const { kDestroy(descriptor); }
+};
+
+template <typename Descriptor, auto kDestroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Descriptor>, Destroy<kDestroy>>;
+
 using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 using Operation = Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
 using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
@@ -72,15 +80,24 @@ Preference preference() {
   return result;
 }
 
+// NVIDIA's release notes list the fault as CUB-8874. The library in use may be another than the one built against.
+void expect_sound_int8() {
+  constexpr size_t kFaulty = 130000;
+  if (cublasLtGetVersion() != kFaulty) return;
+  fail(ErrorCode::unavailable,
+       "this process has cuBLASLt 13.0.0, whose int8 products can be wrong; use that of CUDA 13.0 Update 1 or later");
+}
+
 }  // namespace
 
-Blas::Blas(Memory workspace) : workspace_(std::move(workspace)) {
+Blas::Blas(int gpu, Memory workspace) : workspace_(std::move(workspace)), handle_(nullptr, {gpu}) {
   cublasLtHandle_t handle = nullptr;
   check(cublasLtCreate(&handle), "cublasLtCreate");
   handle_.reset(handle);
 }
 
 void Blas::multiply(const Gemm& gemm, cudaStream_t stream) const {
+  if (gemm.weights.type == DataType::int8) expect_sound_int8();
   const int64_t n = gemm.weights.rows;
   const Operation operation = operation_of(gemm);
   const Layout a = layout_of(gemm.weights, gemm.depth);

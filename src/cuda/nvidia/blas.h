@@ -4,7 +4,7 @@
 #include <cublasLt.h>
 
 #include "cuda/driver.h"
-#include "cuda/nvidia/calls.h"
+#include "cuda/nvidia/contexts.h"
 
 namespace qfuse::cuda {
 
@@ -14,13 +14,13 @@ class Blas {
   // What NVIDIA advises for Hopper.
   static constexpr int64_t kWorkspaceBytes = 32 * kMiB;
 
-  explicit Blas(Memory workspace);
+  Blas(int gpu, Memory workspace);
 
   void multiply(const Gemm& gemm, cudaStream_t stream) const;
 
  private:
   Memory workspace_;
-  Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
+  OwnedOnGpu<cublasLtHandle_t, cublasLtDestroy> handle_;
 };
 
 }  // namespace qfuse::cuda

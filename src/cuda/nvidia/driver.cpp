@@ -7,7 +7,7 @@ namespace {
 
 class CudaEvent final : public Event {
  public:
-  explicit CudaEvent(int gpu) {
+  explicit CudaEvent(int gpu) : gpu_(gpu), event_(nullptr, {gpu}) {
     const OnGpu current(gpu);
     cudaEvent_t event = nullptr;
     check(cudaEventCreate(&event), "cudaEventCreate");
@@ -17,19 +17,24 @@ class CudaEvent final : public Event {
   static cudaEvent_t handle_of(const Event& event) { return static_cast<const CudaEvent&>(event).event_.get(); }
 
   [[nodiscard]] float milliseconds_since(const Event& start) const override {
+    const OnGpu current(gpu_);
     float milliseconds = 0;
     check(cudaEventElapsedTime(&milliseconds, handle_of(start), event_.get()), "cudaEventElapsedTime");
     return milliseconds;
   }
 
  private:
-  Owned<cudaEvent_t, cudaEventDestroy> event_;
+  int gpu_;
+  OwnedOnGpu<cudaEvent_t, cudaEventDestroy> event_;
 };
 
 class CudaQueue final : public Queue {
  public:
   CudaQueue(Driver& driver, int gpu, std::optional<void*> stream)
-      : driver_(driver), gpu_(gpu), stream_(static_cast<cudaStream_t>(stream.value_or(nullptr))) {
+      : driver_(driver),
+        gpu_(gpu),
+        stream_(static_cast<cudaStream_t>(stream.value_or(nullptr))),
+        owned_stream_(nullptr, {gpu}) {
     if (stream) return;
     const OnGpu current(gpu);
     check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
@@ -43,7 +48,7 @@ class CudaQueue final : public Queue {
 
   void multiply(const Gemm& gemm) override {
     const OnGpu current(gpu_);
-    if (!blas_) blas_.emplace(driver_.allocate(gpu_, Blas::kWorkspaceBytes));
+    if (!blas_) blas_.emplace(gpu_, driver_.allocate(gpu_, Blas::kWorkspaceBytes));
     blas_->multiply(gemm, stream_);
   }
 
@@ -76,7 +81,7 @@ class CudaQueue final : public Queue {
   Driver& driver_;
   int gpu_;
   cudaStream_t stream_;
-  Owned<cudaStream_t, cudaStreamDestroy> owned_stream_;
+  OwnedOnGpu<cudaStream_t, cudaStreamDestroy> owned_stream_;
   std::optional<Blas> blas_;  // made for the first product
 };
 
@@ -105,14 +110,14 @@ class CudaDriver final : public Driver {
     const OnGpu current(gpu);
     void* memory = nullptr;
     check(cudaMalloc(&memory, bytes), "cudaMalloc");
-    return {static_cast<std::byte*>(memory), cudaFree};
+    return {static_cast<std::byte*>(memory), DestroyOn<cudaFree>{gpu}};
   }
 
   Memory allocate_pinned(int gpu, int64_t bytes) override {
     const OnGpu current(gpu);
     void* memory = nullptr;
     check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped), "cudaHostAlloc");
-    return {static_cast<std::byte*>(memory), cudaFreeHost};
+    return {static_cast<std::byte*>(memory), DestroyOn<cudaFreeHost>{gpu}};
   }
 
   MemoryUse memory_use(int gpu) override {
@@ -122,12 +127,7 @@ class CudaDriver final : public Driver {
     return use;
   }
 
-  Location locate(const void* address) override {
-    cudaPointerAttributes attributes{};
-    check(cudaPointerGetAttributes(&attributes, address), "cudaPointerGetAttributes");
-    if (attributes.type == cudaMemoryTypeDevice) return {Location::Kind::gpu, attributes.device};
-    return {attributes.type == cudaMemoryTypeUnregistered ? Location::Kind::host : Location::Kind::shared};
-  }
+  Location locate(const void* address) override { return location_of(address); }
 
   std::unique_ptr<Queue> open_queue(int gpu, std::optional<void*> stream) override {
     return std::make_unique<CudaQueue>(*this, gpu, stream);
