@@ -12,6 +12,14 @@ namespace {
 // Keeps the rows of a tile's totals out of the same cache sets.
 constexpr int64_t kTotalsGap = 16;
 
+const ProductKernels& kernels_of(const Kernels& kernels, const ProductProblem& problem) {
+  if (problem.integer()) return kernels.int8_product;
+  if (problem.weights.type != DataType::e2m1) return kernels.float8_product;
+  return problem.activations.type() == DataType::e2m1 ? kernels.fp4_product : kernels.fp4_weight_product;
+}
+
+}  // namespace
+
 struct ProductScratch {
   template <typename T, int64_t kCount>
   struct alignas(kCacheLine) Array : std::array<T, kCount> {};
@@ -25,14 +33,6 @@ struct ProductScratch {
   Array<uint32_t, kMostTileElements + kMostTileRows * kTotalsGap> totals;
   Array<float, kMostTileRows * kMaxPanelColumns> group_sums;
 };
-
-const ProductKernels& kernels_of(const Kernels& kernels, const ProductProblem& problem) {
-  if (problem.integer()) return kernels.int8_product;
-  if (problem.weights.type != DataType::e2m1) return kernels.float8_product;
-  return problem.activations.type() == DataType::e2m1 ? kernels.fp4_product : kernels.fp4_weight_product;
-}
-
-}  // namespace
 
 // Some rows by some columns, on one thread.
 class Product::Task {

@@ -1,4 +1,6 @@
 // A peer that dies, leaves, stalls or disagrees.
+#include <dlfcn.h>
+
 #include <csignal>
 #include <thread>
 
@@ -60,9 +62,17 @@ TEST_P(Failure, EveryPartOfACallIsCompared) {
   });
 }
 
+// MPI_Finalize would wait for the ranks that failed, which never call it.
+void fail_if_mpi_was_finalized() {
+  int finalized = 0;
+  reinterpret_cast<int (*)(int*)>(dlsym(RTLD_DEFAULT, "MPI_Finalized"))(&finalized);
+  if (finalized != 0) _exit(1);
+}
+
 TEST_P(Failure, AStalledRankIsNamedAndANewGroupWorks) {
   const Variable timeout("HCCL_EXEC_TIMEOUT", "1.5");
   on_ranks(GetParam(), 3, [](const Member& member) {
+    if (member.launch == Launch::mpi) std::atexit(fail_if_mpi_was_finalized);
     const Rank rank(member.join_cann());
     if (member.rank != 2) expect_failed(rank, ACL_ERROR_RT_TASK_TIMEOUT, HCCL_E_TIMEOUT, "rank 2");
     const Rank again(member.join_cann());

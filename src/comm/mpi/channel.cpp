@@ -28,7 +28,14 @@ Channel::Owner Channel::open(MPI_Comm parent, const Patience& patience) {
   return Owner(channel);
 }
 
-bool Channel::any_failed() { return failure_seen; }
+bool Channel::any_failed() noexcept {
+  try {
+    free_finished();  // A rank that took no part in the failed call hears of it only now.
+  } catch (const std::exception&) {
+    return true;
+  }
+  return failure_seen;
+}
 
 void Channel::listen() {
   while (true) {
@@ -45,6 +52,7 @@ void Channel::listen() {
     } else {
       rounds_at_failure_ = std::min(rounds_at_failure_, word.rounds_finished);
       if (!failure_) failure_ = word.failure.error();
+      failure_seen = true;
     }
   }
 }

@@ -22,7 +22,7 @@ class Channel {
 
   static Owner open(MPI_Comm parent, const Patience& patience);
   // Whether any group of this process has failed.
-  static bool any_failed();
+  static bool any_failed() noexcept;
 
   [[nodiscard]] MPI_Comm comm() const { return comm_; }
   [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }

@@ -14,7 +14,7 @@ pid_t initialising_process = 0;
 
 // MPI_Finalize waits for all ranks, so after a failure it could hang. Without it the launcher ends the job.
 void finalize_at_exit(int status, void* /*unused*/) {
-  if (status == 0 && getpid() == initialising_process && !Channel::any_failed() && !mpi_is_finalized()) MPI_Finalize();
+  if (status == 0 && getpid() == initialising_process && !mpi_is_finalized() && !Channel::any_failed()) MPI_Finalize();
 }
 
 void start_mpi() {
