@@ -27,8 +27,8 @@ else()
   target_sources(test_support PRIVATE support/gpu/no_managed_memory.cpp)
 endif()
 
-# qfuse_add_tests(NAME FOLDER...) makes one program of the tests in these folders.
-function(qfuse_add_tests name)
+# qfuse_add_test_program(NAME FOLDER...) makes one program of the tests in these folders.
+function(qfuse_add_test_program name)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
   add_executable(${name} ${sources})
@@ -36,6 +36,11 @@ function(qfuse_add_tests name)
   # GoogleTest's headers take longer to compile than most tests, and its macros longer to optimise than to run.
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_compile_options(${name} PRIVATE -O0)
+endfunction()
+
+# The same, and ctest runs them.
+function(qfuse_add_tests name)
+  qfuse_add_test_program(${name} ${ARGN})
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES TEST_FILTER -OnGpu*
     PROPERTIES TIMEOUT 300 LABELS ${name})
 endfunction()
@@ -46,4 +51,10 @@ if(NOT CMAKE_CROSSCOMPILING)
   qfuse_add_tests(rank_tests comm ops)
   target_link_libraries(rank_tests PRIVATE ${RAPIDCHECK_LIBRARY})
   include(cuda/GpuTests.cmake)
+
+  # Sanitizers stand in for the same functions as these tests do.
+  if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+    qfuse_add_tests(fault_tests faults)
+    target_link_options(fault_tests PRIVATE LINKER:--wrap=posix_memalign,--wrap=free,--wrap=mmap,--wrap=munmap)
+  endif()
 endif()

@@ -63,6 +63,16 @@ class Registry {
     return node ? node.mapped() : nullptr;
   }
 
+  // The oldest handle whose object matches, or null. Unlike all() it needs no memory, so tearing down cannot fail.
+  template <typename Predicate>
+  const void* find_if(const Predicate& matches) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [handle, object] : objects_) {
+      if (matches(*object)) return handle;
+    }
+    return nullptr;
+  }
+
   // In the order of making.
   std::vector<std::pair<const void*, std::shared_ptr<Object>>> all() {
     const std::lock_guard lock(mutex_);

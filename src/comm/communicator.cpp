@@ -17,6 +17,18 @@ bool names_a_rank(ErrorCode code) {
   return code == ErrorCode::peer_lost || code == ErrorCode::timeout || code == ErrorCode::ranks_disagree;
 }
 
+Error gave_up(int rank, std::string_view reason, std::string_view detail = {}) {
+  return {ErrorCode::peer_lost, cat("rank ", rank, " gave up a call: ", reason, detail)};
+}
+
+Error unless_out_of_memory(FunctionRef<Error()> make, const Error& otherwise) {
+  try {
+    return make();
+  } catch (const std::bad_alloc&) {
+    return otherwise;
+  }
+}
+
 }  // namespace
 
 Call::Call(Transport& transport, const CallDescription& description) : transport_(transport) {
@@ -53,6 +65,9 @@ void Call::match() {
   matched_ = true;
 }
 
+Communicator::Communicator(std::unique_ptr<Transport> transport, Neighbours neighbours)
+    : transport_(std::move(transport)), sharing_(neighbours), out_of_memory_(gave_up(rank(), "out of memory")) {}
+
 Communicator::~Communicator() {
   // In a forked child the transport still speaks for the parent, who has not left.
   if (process_.inherited()) std::ignore = transport_.release();
@@ -79,13 +94,14 @@ void Communicator::run(CallDescription description, FunctionRef<void(Call&)> bod
   throw Error(*failure_);
 }
 
-void Communicator::abandon(std::string_view reason) {
+void Communicator::abandon(std::string_view reason, std::string_view detail) {
   if (process_.inherited() || failure_) return;
-  record({ErrorCode::peer_lost, cat("rank ", rank(), " gave up a call: ", reason)});
+  record(unless_out_of_memory([&] { return gave_up(rank(), reason, detail); }, out_of_memory_));
 }
 
 void Communicator::record(const Error& cause) {
-  const Error first = transport_->announce(cause);
+  // A transport tells the others before it words its answer.
+  const Error first = unless_out_of_memory([&] { return transport_->announce(cause); }, cause);
   const std::lock_guard lock(failure_mutex_);
   failure_ = first;
 }

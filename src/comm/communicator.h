@@ -41,8 +41,7 @@ class Call {
 
 class Communicator {
  public:
-  Communicator(std::unique_ptr<Transport> transport, Neighbours neighbours)
-      : transport_(std::move(transport)), sharing_(neighbours) {}
+  Communicator(std::unique_ptr<Transport> transport, Neighbours neighbours);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
@@ -52,8 +51,8 @@ class Communicator {
 
   // One thread at a time may call these two. Whatever `body` throws fails the communicator on every rank.
   void run(CallDescription description, FunctionRef<void(Call&)> body);
-  // For a call that this rank will never make, so that the others do not wait for it.
-  void abandon(std::string_view reason);
+  // For a call that this rank will never make, so that the others do not wait for it. It works without memory.
+  void abandon(std::string_view reason, std::string_view detail = {});
 
   // The first cause. Any thread may ask.
   [[nodiscard]] std::optional<Error> failure() const;
@@ -64,6 +63,7 @@ class Communicator {
   ProcessMark process_;
   std::unique_ptr<Transport> transport_;
   CoreSharing sharing_;
+  Error out_of_memory_;  // made ahead, since copying it needs none
   uint64_t calls_ = 0;
   mutable std::mutex failure_mutex_;
   std::optional<Error> failure_;

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cmath>
 #include <fstream>
+#include <sstream>
 
 #include "core/hash.h"
 #include "core/settings.h"
@@ -19,15 +20,25 @@ cpu_set_t allowed_cores() {
   return cores;
 }
 
+// Empty if the file cannot be read. A plain stream would make running out of memory look like that too.
+std::istringstream contents_of(const std::string& path) {
+  std::string text;
+  std::array<char, 512> part{};
+  for (std::ifstream file(path); file; text.append(part.data(), file.gcount())) file.read(part.data(), part.size());
+  std::istringstream contents(text);
+  contents.exceptions(std::ios::badbit);
+  return contents;
+}
+
 // Version 2 of cgroups has "QUOTA PERIOD" in one file, and version 1 has two files. No limit is "max" or -1.
 double quota_in(const std::string& folder, bool version2) {
   double quota = 0;
   double period = 0;
   if (version2) {
-    std::ifstream(folder + "/cpu.max") >> quota >> period;
+    contents_of(folder + "/cpu.max") >> quota >> period;
   } else {
-    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+    contents_of(folder + "/cpu.cfs_quota_us") >> quota;
+    contents_of(folder + "/cpu.cfs_period_us") >> period;
   }
   return quota > 0 && period > 0 ? quota / period : INFINITY;
 }
@@ -54,7 +65,7 @@ constinit Tally on_same_cores;
 
 Placement own_placement() {
   std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  contents_of("/proc/sys/kernel/random/boot_id") >> boot;
   return {.host = hash_bytes(boot), .cores = allowed_cores()};
 }
 
@@ -72,7 +83,7 @@ Neighbours neighbours_of(const Placement& own, std::span<const Placement> all) {
 
 double cgroup_quota(const std::string& root) {
   double quota = INFINITY;
-  std::ifstream memberships(root + "/proc/self/cgroup");
+  std::istringstream memberships = contents_of(root + "/proc/self/cgroup");
   std::string id;
   std::string controllers;
   std::string path;

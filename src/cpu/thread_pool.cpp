@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/threads.h"
+
 namespace qfuse::cpu {
 
 ThreadPool::~ThreadPool() {
@@ -19,7 +21,8 @@ void ThreadPool::run(int threads, int64_t count, Task task) {
   }
   while (lender_ && std::ssize(lent_) + 1 < threads) lent_.emplace_back(false);
   for (int number = static_cast<int>(helpers_.size()) + 1; !lender_ && number < threads; ++number) {
-    helpers_.emplace_back([this, number, worker = Worker(false)] { help(number, worker); });
+    helpers_.reserve(threads - 1);  // First, since a running thread that found no place would end the program.
+    helpers_.push_back(start_thread([this, number, worker = Worker(false)] { help(number, worker); }));
   }
 
   task_ = &task;

@@ -6,6 +6,7 @@
 #include <exception>
 #include <functional>
 #include <thread>
+#include <vector>
 
 #include "core/buffer.h"
 #include "core/sizes.h"
@@ -59,7 +60,7 @@ class ThreadPool {
   Lender lender_;
   Worker caller_{true};
   std::deque<Worker> lent_;
-  std::deque<std::thread> helpers_;
+  std::vector<std::thread> helpers_;
 
   // A successful claim keeps the job alive, so only then may these two be read.
   const Task* task_ = nullptr;

@@ -26,7 +26,7 @@ void Rank::queue(Stream& stream, Work work) {
                .drop =
                    [this, turn](const std::exception& cause) {
                      in_turn(turn,
-                             [&] { communicator_->abandon(cat("earlier work on its stream failed: ", cause.what())); });
+                             [&] { communicator_->abandon("earlier work on its stream failed: ", cause.what()); });
                    }});
   ++turns_given_;
 }

@@ -23,9 +23,8 @@ constinit thread_local aclrtContext current_handle = nullptr;
 
 void destroy_context(aclrtContext handle) {
   const auto context = Contexts::get().remove(handle);
-  for (const auto& [stream_handle, owned] : Streams::get().all()) {
-    if (owned->context == context.get()) destroy_stream(stream_handle);
-  }
+  const auto is_its_own = [&](const OwnedStream& owned) { return owned.context == context.get(); };
+  while (const void* stream = Streams::get().find_if(is_its_own)) destroy_stream(stream);
 }
 
 std::shared_ptr<DeviceContext> find_context(aclrtContext handle) {

@@ -52,12 +52,13 @@ void release(void* start, std::string_view name) {
     throw RuntimeError(ACL_ERROR_RT_PARAM_INVALID, name, " was freed already, or is not what an aclrtMalloc call gave");
   }
   const std::shared_ptr<std::byte> block = found->second.memory;
-  blocks.by_start.erase(found);
   lock.unlock();
   // Queued work may still use the block, so each busy stream keeps it until that work is over.
   for (const auto& [handle, owned] : Registry<OwnedStream>::get().all()) {
     if (!owned->stream.idle()) owned->stream.push({.run = [block](const ops::Processor& /*processor*/) {}});
   }
+  lock.lock();
+  blocks.by_start.erase(start);  // Last, so that after a failure the block is still there for that work.
 }
 
 // Says whether the bytes lie in a block.

@@ -3,6 +3,7 @@
 #include <cfenv>
 #include <utility>
 
+#include "core/threads.h"
 #include "cuda/context.h"
 
 namespace qfuse::cann {
@@ -10,7 +11,7 @@ namespace qfuse::cann {
 Stream::Stream(const cpu::Kernels& kernels, std::optional<int> gpu)
     : cpu_(kernels, 1),
       gpu_(gpu ? std::make_unique<cuda::Context>(*gpu, std::nullopt) : nullptr),
-      worker_([this] { serve(); }) {}
+      worker_(start_thread([this] { serve(); })) {}
 
 Stream::~Stream() {
   stopping_ = true;
@@ -51,15 +52,14 @@ std::exception_ptr Stream::take_failure() {
 
 void Stream::serve() {
   std::fesetenv(FE_DFL_ENV);  // The thread that made the stream may flush subnormals.
-  std::deque<Task> batch;
   while (pushed_.wait([&] { return stopping_ || !idle(); }) && !idle()) {
     {
       const std::lock_guard lock(mutex_);
-      batch.swap(tasks_);
+      batch_.swap(tasks_);
     }
-    while (!batch.empty()) {
-      execute(batch.front());
-      batch.pop_front();  // What a task holds is let go before anybody can see that it has finished.
+    while (!batch_.empty()) {
+      execute(batch_.front());
+      batch_.pop_front();  // What a task holds is let go before anybody can see that it has finished.
       if (++finished_ >= first_awaited_) {
         first_awaited_ = UINT64_MAX;
         progressed_.notify();

@@ -50,6 +50,8 @@ class Stream {
   std::unique_ptr<cuda::Context> gpu_;
   std::mutex mutex_;
   std::deque<Task> tasks_;
+  // Only the worker uses it, but even an empty one allocates, and the worker could not report a failure.
+  std::deque<Task> batch_;
   std::exception_ptr failure_;
   std::atomic<bool> failed_{false};
   std::atomic<bool> stopping_{false};

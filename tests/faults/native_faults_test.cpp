@@ -1,0 +1,103 @@
+// Whole programs on the native API, short of memory or threads at every point.
+#include <gtest/gtest.h>
+
+#include "faults/shortage.h"
+#include "qfuse/qfuse.h"
+#include "support/environment.h"
+
+namespace faults {
+namespace {
+
+using qfuse::Communicator;
+using qfuse::DataType;
+using qfuse::Scheme;
+using qfuse::View;
+
+// Any other exception than the two that the API promises fails the test.
+template <typename Body>
+bool throws(const Body& body) {
+  try {
+    body();
+    return false;
+  } catch (const std::bad_alloc&) {
+    return true;
+  } catch (const qfuse::Error&) {
+    return true;
+  }
+}
+
+template <typename Rank>
+bool throws_on_either_rank(const Rank& rank) {
+  bool second = false;
+  const auto run_second = [&] { second = throws([&] { rank(1); }); };
+  std::jthread thread = start_thread(std::ref(run_second));
+  const bool first = throws([&] { rank(0); });
+  thread.join();
+  return first || second;
+}
+
+// A norm and a layer on ones, with enough work for a second thread.
+class LayerRank {
+ public:
+  void run(Communicator& comm) {
+    std::optional<qfuse::Context> context;
+    std::optional<qfuse::Packed> weight;
+    std::optional<qfuse::Quantized> x;
+    try {
+      context.emplace(qfuse::ContextOptions{.threads = 2});
+      weight = pack(*context, quantize(*context, ones({kColumns, kDepth}), Scheme::mxfp8));
+      x = allocate(*context, {kRows, kDepth}, Scheme::mxfp8);
+      add_norm_quant(*context, {.x = ones({kRows, kDepth}), .gamma = ones({kDepth}), .beta = ones({kDepth})},
+                     {.quantized = x});
+    } catch (const std::exception& error) {
+      comm.abandon(error.what());
+      throw;
+    }
+    const View output(output_.data(), DataType::float32, {kRows, kColumns});
+    const qfuse::ExchangeScales steps{{steps_[0].data(), DataType::float32, {kColumns}},
+                                      {steps_[1].data(), DataType::float32, {kColumns}}};
+    linear(*context, *x, *weight, output, {.comm = &comm, .exchange = qfuse::Exchange::fp8});
+    calibrate(*context, {&output, 1}, steps, {.comm = &comm});
+    all_reduce(*context, comm, output, output, {qfuse::Exchange::int8, steps});
+    EXPECT_NEAR(output_.back(), 4 * kDepth, 1);
+  }
+
+ private:
+  static constexpr int64_t kRows = 32, kDepth = 1024, kColumns = 32;
+
+  [[nodiscard]] View ones(const qfuse::Dims& shape) const { return {ones_.data(), DataType::float32, shape}; }
+
+  std::vector<float> ones_ = std::vector<float>(kRows * kDepth, 1);
+  std::array<float, kRows * kColumns> output_{};
+  std::array<std::array<float, kColumns>, 2> steps_{};
+};
+
+void try_native_program(Shortage shortage) {
+  std::array<LayerRank, 2> ranks;
+  fail_each_request(shortage, [&] {
+    // Both ranks keep their places to the end, so one that fails must tell the other.
+    std::vector<Communicator> comms;
+    return throws([&] { comms = Communicator::for_threads(2); }) ||
+           throws_on_either_rank([&](int rank) { ranks.at(rank).run(comms[rank]); });
+  });
+}
+
+TEST(NativeFaults, AnyOneAllocationMayFail) { try_native_program(Shortage::memory_once); }
+TEST(NativeFaults, MemoryMayRunOutForGood) { try_native_program(Shortage::memory_lasting); }
+TEST(NativeFaults, AnyThreadMayFailToStart) { try_native_program(Shortage::thread); }
+
+TEST(NativeFaults, AnyAllocationOfAMeetingMayFail) {
+  // The other rank waits for one that failed until this is over. On a busy machine a sound meeting may miss it too.
+  const support::Variable timeout("HCCL_CONNECT_TIMEOUT", "0.02");
+  const std::string root = Communicator::new_root();
+  fail_each_request(Shortage::memory_once, [&] {
+    constexpr int kMostTries = 500;
+    for (int tries = 0; tries < kMostTries && !shortage_has_struck(); ++tries) {
+      if (!throws_on_either_rank([&](int rank) { Communicator::join(root, rank, 2); })) return false;
+    }
+    return true;
+  });
+}
+
+}  // namespace
+}  // namespace faults
