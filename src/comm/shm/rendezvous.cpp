@@ -7,34 +7,12 @@
 #include <thread>
 #include <vector>
 
+#include "comm/shm/messages.h"
 #include "comm/shm/root.h"
 #include "comm/shm/socket.h"
-#include "core/hash.h"
 
 namespace qfuse::comm {
 namespace {
-
-constexpr uint64_t kVersion = hash_bytes(QFUSE_VERSION);
-
-// From a guest to the host.
-struct Hello {
-  uint64_t version;
-  uint64_t beacon;
-  Membership member;
-};
-
-// From the host to a guest.
-struct Reply {
-  enum class Kind : uint32_t { roster, welcome, failure };
-  uint64_t arrived;  // a bit for each rank that is here
-  Kind kind;
-  FailureRecord failure;
-};
-
-template <typename Message>
-std::span<std::byte> bytes_in(Message& message) {
-  return std::as_writable_bytes(std::span(&message, 1));
-}
 
 // What both parts know of one attempt to form a group.
 struct Meeting {
@@ -147,15 +125,20 @@ class Host {
 
   void tell_all(Reply::Kind kind, const FailureRecord& failure = {}, const Descriptor* file = nullptr) const {
     Reply reply{meeting_.here, kind, failure};
-    // A roster is sent without its record, so that those of 64 ranks fit in the queue of a guest that is not reading.
-    const auto bytes = bytes_in(reply).first(kind == Reply::Kind::failure ? sizeof reply : offsetof(Reply, failure));
-    for (const Guest& guest : guests_) guest.socket.send(bytes, file);
+    for (const Guest& guest : guests_) guest.socket.send(bytes_in(reply).first(reply.length()), file);
   }
 
   Meeting& meeting_;
   Socket listener_;
   std::vector<Guest> guests_;
 };
+
+bool is_meaningful(const Reply& reply) {
+  if (reply.kind != Reply::Kind::failure)
+    return reply.kind == Reply::Kind::roster || reply.kind == Reply::Kind::welcome;
+  const auto& [code, text] = reply.failure;
+  return code >= ErrorCode::null_argument && code <= ErrorCode::ranks_disagree && text[0] != '\0';
+}
 
 // Null if the host went away, and another must take its place.
 std::shared_ptr<Segment> visit(Meeting& meeting, const Socket& host) {
@@ -167,7 +150,10 @@ std::shared_ptr<Segment> visit(Meeting& meeting, const Socket& host) {
     if (socket.revents == 0) continue;
     Reply reply{};
     Descriptor file;
-    if (host.receive(bytes_in(reply), &file) < offsetof(Reply, failure)) return nullptr;
+    const size_t length = host.receive(bytes_in(reply), &file);
+    if (length == 0) return nullptr;
+    if (length != reply.length() || !is_meaningful(reply))
+      fail(ErrorCode::system, "the process that holds this root info is not a rank of this version of qfuse");
     if (reply.kind == Reply::Kind::failure) throw reply.failure.error();
     if (reply.kind == Reply::Kind::welcome) {
       if (!file)

@@ -30,7 +30,7 @@ struct Envelope {
 
   cmsghdr* add_room() {
     header.msg_control = control.data();
-    header.msg_controllen = control.size();
+    header.msg_controllen = CMSG_LEN(sizeof(int));  // Without the padding, which would let a second one in.
     return CMSG_FIRSTHDR(&header);
   }
 

@@ -1,0 +1,179 @@
+// The native API's functions.
+#include <functional>
+
+#include "core/sizes.h"
+#include "fuzz/operands.h"
+#include "fuzz/verdicts.h"
+#include "qfuse/qfuse.h"
+
+namespace fuzz {
+namespace {
+
+using enum DataType;
+using qfuse::ceil_div;
+using qfuse::Context;
+using qfuse::Dims;
+using qfuse::Exchange;
+using qfuse::Granularity;
+using qfuse::Scheme;
+using qfuse::View;
+
+View view_of(const Operand& operand) {
+  if (!operand.given) return {};
+  View view(operand.data, operand.type, Dims(operand.shape), Dims(operand.strides));
+  view.writable = operand.use == Use::output;
+  return view;
+}
+
+std::optional<View> if_given(const Operand& operand) {
+  return operand.given ? std::optional(view_of(operand)) : std::nullopt;
+}
+
+DataType float_type(Input& input) { return input.one_of({bfloat16, float16, float32}); }
+
+Scheme any_scheme(Input& input) {
+  if (input.rarely())
+    return {static_cast<DataType>(input.between(0, 20)), static_cast<Granularity>(input.between(0, 5))};
+  return input.one_of({Scheme::int8, Scheme::fp8_e4m3, Scheme::fp8_e5m2, Scheme::hif8, Scheme::fp8_block, Scheme::mxfp8,
+                       Scheme::mxfp4, Scheme{int8, Granularity::tensor}, Scheme{e4m3, Granularity::tensor}});
+}
+
+int64_t depth_for(Input& input, Scheme scheme) {
+  return input.usually(input.between(1, 200) * (scheme.type == e2m1 ? 2 : 1));
+}
+
+struct QuantizedOperand {
+  QuantizedOperand(Operands& all, const Sizes& shape, Scheme scheme, Use use = Use::input)
+      : granularity(scheme.granularity),
+        codes(all.add(scheme.type, shape, use)),
+        scales(all.add(granularity == Granularity::mx ? e8m0 : float32, scales_shape(shape), use)) {}
+
+  [[nodiscard]] Sizes scales_shape(Sizes shape) const {
+    if (granularity == Granularity::tensor) return {1};
+    shape.back() =
+        granularity == Granularity::row ? 1 : ceil_div(shape.back(), granularity == Granularity::mx ? 32 : 128);
+    if (granularity == Granularity::block_128x128) shape.end()[-2] = ceil_div(shape.end()[-2], 128);
+    return shape;
+  }
+  [[nodiscard]] qfuse::Quantized view() const { return {view_of(codes), view_of(scales), granularity}; }
+
+  Granularity granularity;
+  Operand& codes;
+  Operand& scales;
+};
+
+void run(Operands& all, const std::function<void()>& call) {
+  if (!all.prepare()) return count(Verdict::too_large);
+  try {
+    call();
+  } catch (const qfuse::Error& error) {
+    expect(error.code() <= qfuse::ErrorCode::invalid_argument, "a refusal blames an argument", error.what());
+    all.expect_all_unchanged();
+    return count(Verdict::refused);
+  }
+  all.expect_inputs_unchanged();
+  count(Verdict::ran);
+}
+
+void linear(Input& input, Operands& all, Context& context) {
+  const Scheme scheme = any_scheme(input);
+  const Sizes rows = joined(leading_sizes(input, 2), {input.size(input.flag() ? 140 : 8)});
+  const int64_t k = depth_for(input, scheme), n = input.size(200);
+  const bool plain_x = scheme.type != int8 && input.flag(), packed = input.flag();
+  const DataType result = float_type(input);
+  const auto exchange = static_cast<Exchange>(input.usually(input.between(0, 2)));
+  const QuantizedOperand x(all, joined(rows, {k}),
+                           plain_x ? Scheme{bfloat16, Granularity::row} : scheme.for_activations());
+  const QuantizedOperand weight(all, {n, k}, scheme);
+  if (scheme.type != e2m1 && input.flag()) weight.codes.transpose();
+  const Operand& output = all.add(result, joined(rows, {n}), Use::output);
+  const Operand& bias = all.add_if(input.flag(), float32, {n});
+  const Operand& residual = all.add_if(input.flag(), result, output.shape);
+  const Operand& inner_bias = all.add_if(input.flag(), scheme.type == int8 ? int32 : float32, {n});
+  const Operand& addend = all.add_if(input.flag(), result, output.shape);
+  const Operand& steps = all.add_if(exchange == Exchange::int8, result, {n});
+  run(all, [&] {
+    qfuse::LinearOptions options{.bias = if_given(bias),
+                                 .residual = if_given(residual),
+                                 .exchange = exchange,
+                                 .accumulator_bias = if_given(inner_bias),
+                                 .partial_addend = if_given(addend)};
+    if (steps.given) options.exchange_scales = {view_of(steps), view_of(steps)};
+    const auto with = [&](const auto& any_weight) {
+      plain_x ? linear(context, view_of(x.codes), any_weight, view_of(output), options)
+              : linear(context, x.view(), any_weight, view_of(output), options);
+    };
+    packed ? with(pack(context, weight.view())) : with(weight.view());
+  });
+}
+
+void norm(Input& input, Operands& all, Context& context) {
+  const Scheme scheme = any_scheme(input).for_activations();
+  const DataType type = float_type(input);
+  const bool dynamic = input.flag(), fixed = !dynamic || input.flag(), multiply = input.flag();
+  const Sizes row = joined(leading_sizes(input, dynamic ? 0 : 3), {depth_for(input, scheme)});
+  const Sizes shape = joined(joined(leading_sizes(input, 3), {input.size(20)}), row);
+  const Operand &x = all.add(type, shape), &residual = all.add_if(input.flag(), type, shape),
+                &gamma = all.add(type, row), &beta = all.add_if(input.flag(), type, row),
+                &bias = all.add_if(input.flag(), type, multiply ? row : shape),
+                &smoothing = all.add_if(dynamic && input.flag(), type, row),
+                &scales = all.add(float32, input.flag() ? row : Sizes{1}),
+                &zero_points = all.add_if(input.flag(), float32, row), &codes = all.add(int8, shape, Use::output),
+                &sum = all.add(type, shape, Use::output);
+  const QuantizedOperand result(all, shape, scheme, Use::output);
+  const qfuse::NormOptions options{static_cast<qfuse::Norm>(input.usually(input.between(0, 1))),
+                                   input.usually_real(1e-5)};
+  run(all, [&] {
+    qfuse::NormOutputs outputs{.sum = if_given(sum)};
+    if (dynamic) outputs.quantized = result.view();
+    if (fixed) outputs.static_quantized = {view_of(codes), view_of(scales), if_given(zero_points), multiply};
+    add_norm_quant(
+        context, {view_of(x), if_given(residual), view_of(gamma), if_given(beta), if_given(bias), if_given(smoothing)},
+        outputs, options);
+  });
+}
+
+void convert(Input& input, Operands& all, Context& context) {
+  const Scheme scheme = any_scheme(input);
+  const Sizes shape = joined(leading_sizes(input, 6), {input.size(140), depth_for(input, scheme)});
+  const bool backwards = input.flag(), allocating = input.flag();
+  const Operand& values = all.add(float_type(input), shape, backwards ? Use::output : Use::input);
+  const QuantizedOperand quantized(all, shape, scheme, backwards ? Use::input : Use::output);
+  run(all, [&] {
+    if (backwards) return dequantize(context, quantized.view(), view_of(values));
+    if (!allocating) return quantize(context, view_of(values), quantized.view());
+    quantize(context, view_of(values), scheme);
+  });
+}
+
+void exchange(Input& input, Operands& all, Context& context) {
+  const DataType type = input.flag() ? static_cast<DataType>(input.between(0, 11)) : float_type(input);
+  const int64_t n = input.size(300);
+  const Sizes shape = joined(leading_sizes(input, 7), {n});
+  const auto kind = static_cast<Exchange>(input.usually(input.between(0, 2)));
+  const bool calibrating = input.flag();
+  const Use steps_use = calibrating ? Use::output : Use::input;
+  const Operand &first = all.add(type, shape), &second = all.add(type, shape, calibrating ? Use::input : Use::output),
+                &partial_steps = all.add(type, {n}, steps_use), &sum_steps = all.add(type, {n}, steps_use);
+  const double headroom = input.usually_real(1);
+  run(all, [&] {
+    const qfuse::ExchangeScales steps{view_of(partial_steps), view_of(sum_steps)};
+    if (calibrating) {
+      calibrate(context, std::array{view_of(first), view_of(second)}, steps, {.headroom = headroom});
+      return;
+    }
+    all_reduce(context, qfuse::Communicator::for_threads(1)[0], view_of(first), view_of(second),
+               {kind, kind == Exchange::int8 ? std::optional(steps) : std::nullopt});
+  });
+}
+
+}  // namespace
+}  // namespace fuzz
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  static qfuse::Context context({.threads = 2});
+  fuzz::Input input(data, size);
+  fuzz::Operands all(input, fuzz::Operands::Door::native);
+  input.one_of({fuzz::linear, fuzz::linear, fuzz::norm, fuzz::convert, fuzz::exchange})(input, all, context);
+  return 0;
+}
