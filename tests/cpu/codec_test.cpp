@@ -95,6 +95,11 @@ TEST_P(Codec, ABf16SumDoesNotPassThroughFp16) {
 
 TEST_P(Codec, AnAllZeroFp8TileGivesZeros) {
   EXPECT_TRUE(same(expect_all_reduce({2, Array(DataType::float32, {130})}, {Exchange::fp8}), std::vector<double>(130)));
+  Array values(DataType::float32, {3, 130}, 448);
+  std::fill_n(&values.at(1, 0), 128, 0);
+  const Array sum = expect_all_reduce({2, values}, {Exchange::fp8});
+  for (double& value : values.values) value *= 2;
+  EXPECT_TRUE(same(sum, values));
 }
 
 TEST_P(Codec, ALayersBiasAndResidualCountOnce) {

@@ -87,7 +87,6 @@ TEST_P(Product, DecodesEveryCodeOnBothSides) {
 TEST_P(Product, ARowsBitsDependOnNeitherBatchNorThreadsNorLayout) {
   qfuse::Context one_thread({.threads = 1});
   for (const Mode& mode : modes()) {
-    if (mode.x.granularity == qfuse::Granularity::block_128x128) continue;
     const MatmulCase whole = fp32_case(mode, 301, 600, 70, Values::any);
     const Layer layer = whole.layer();
     const Array all = run_native(context(), whole, layer);
