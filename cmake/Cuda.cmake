@@ -1,6 +1,8 @@
 # The optional library that holds all calls to CUDA and cuBLASLt. The rest of the back end is in the core.
-find_package(CUDAToolkit 13 QUIET)
-if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE AND TARGET CUDA::cublasLt AND NOT CMAKE_CROSSCOMPILING)
+if(NOT CMAKE_CROSSCOMPILING)
+  find_package(CUDAToolkit 13 QUIET)
+endif()
+if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE AND TARGET CUDA::cublasLt)
   set(cuda_is_here ON)
 else()
   set(cuda_is_here OFF)

@@ -35,7 +35,8 @@ def test_each_cann_header_compiles_alone(run, prefix, language):
     include = prefix / "lib/qfuse/cann/include"
     headers = [path for path in include.rglob("*.h") if path.name != "fp16_t.h" or language[0] == "-xc++"]
     assert len(headers) > 15
-    run("cc", "-fsyntax-only", "-Wall", "-Wextra", "-Werror", f"-I{include}", *language, *headers)
+    for header in headers:
+        run("cc", "-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-include", header, *language, "/dev/null")
 
 
 def test_the_library_exports_what_is_listed(run, prefix):

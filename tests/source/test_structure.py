@@ -37,6 +37,8 @@ def test_every_folder_has_its_place():
 @pytest.mark.parametrize("folder", MAY_INCLUDE)
 def test_a_folder_includes_only_the_layers_below_it(folder):
     files = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".h", ".cpp", ".cu")]
+    # The CANN headers find each other by relative paths.
+    files = [path for path in files if not path.is_relative_to(ROOT / "src/cann/include")]
     assert files
     forbidden = (LAYERS | {".."}) - MAY_INCLUDE[folder]
     includes = [(path, first) for path in files for first in re.findall(r'#include ["<]([\w.]+)/', path.read_text())]
