@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+import unicodedata
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from transformers import AutoTokenizer, GPT2Tokenizer
 from qfuse._cli import main
 from qfuse._eval.plan import plan
 
-TEXT = "".join(f"Line {number}: naïve cafés.\n" for number in range(8))
+TEXT = "\n".join(f"Line {number}: naïve cafés." for number in range(8))
 UTF8 = TEXT.encode()
 
 
@@ -74,8 +75,8 @@ def test_the_table_and_plot_keep_the_models_name_as_text(model, evaluate, tmp_pa
     assert "int8, plain exchange, 1 rank" in (tmp_path / "plot.svg").read_text()
 
 
-def test_a_file_from_windows_gives_the_same_result(evaluate):
-    contents = [UTF8, TEXT.replace("\n", "\r\n").encode("utf-8-sig")]
+def test_how_a_file_was_saved_does_not_change_the_result(evaluate):
+    contents = [UTF8, unicodedata.normalize("NFD", f"{TEXT}\n \n").replace("\n", "\r\n").encode("utf-8-sig")]
     clean, other = (json.loads(evaluate("--json", content=content))[1]["perplexity"] for content in contents)
     assert clean == other
 

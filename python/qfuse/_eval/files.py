@@ -1,6 +1,7 @@
 """The files that the user names."""
 
 import os
+import unicodedata
 from pathlib import Path
 
 from qfuse._errors import ArgumentError
@@ -9,6 +10,7 @@ _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def read_text(path: Path) -> str:
+    """Without what an editor or a system chooses: a byte-order mark, line endings, split accents and a blank end."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -23,7 +25,7 @@ def read_text(path: Path) -> str:
         raise ArgumentError(f"--text is {path}, which has NUL bytes, as UTF-16 and binary files do; save it as UTF-8")
     if not text.strip():
         raise ArgumentError(f"--text is {path}, which is empty or blank, but must hold text to score")
-    return text
+    return unicodedata.normalize("NFC", text).rstrip()
 
 
 def check_plot_path(path: Path) -> None:
