@@ -63,7 +63,8 @@ test-slow: test-build
 check: $(CHECKS)
 
 check-tools: .venv/check
-	@$(NEED) git pkg-config clang clang-format clang-tidy libclang-rt-dev g++-aarch64-linux-gnu qemu-user
+	@$(NEED) git pkg-config clang clang-format clang-tidy libclang-rt-dev libomp-dev \
+	  g++-aarch64-linux-gnu qemu-user
 
 check-format: check-tools
 	git ls-files -co --exclude-standard '*.h' '*.c' '*.cpp' '*.cu' | xargs clang-format --dry-run --Werror
