@@ -57,4 +57,8 @@ if(NOT CMAKE_CROSSCOMPILING)
     qfuse_add_tests(fault_tests faults)
     target_link_options(fault_tests PRIVATE LINKER:--wrap=posix_memalign,--wrap=free,--wrap=mmap,--wrap=munmap)
   endif()
+
+  qfuse_add_test_program(slow_tests slow)
+  set_target_properties(slow_tests PROPERTIES EXCLUDE_FROM_ALL ON)
+  target_compile_options(slow_tests PRIVATE -O2)  # They fill and check gigabytes.
 endif()
