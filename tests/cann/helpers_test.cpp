@@ -118,6 +118,13 @@ TEST(Descriptors, MayNotRunPastTheirBlock) {
   const Packing packing;
   aclSetRawTensorAddr(packing.out, block);
   EXPECT_TRUE(failed(packing.plan(), 161002, "out spans 16 bytes"));
+  Description shifted = View(block, DataType::uint64, {1});
+  shifted.offset = 1;
+  Planned planned;
+  planned.status =
+      aclnnTransQuantParamV2GetWorkspaceSize(Descriptor(View(block, DataType::float32, {1})), nullptr,
+                                             Descriptor(shifted), &planned.workspace_size, &planned.executor);
+  EXPECT_TRUE(failed(planned, 161002, "out spans 16 bytes"));
   aclrtFree(block);
 }
 

@@ -102,6 +102,12 @@ TEST_P(Codec, AnAllZeroFp8TileGivesZeros) {
   EXPECT_TRUE(same(sum, values));
 }
 
+// With any finite value beside it, zero times an infinite scale would give the NaN by chance.
+TEST_P(Codec, AnFp8TileOfInfinitiesGivesNan) {
+  const Array sum = expect_all_reduce({2, Array(DataType::float32, {129}, INFINITY)}, {Exchange::fp8});
+  EXPECT_TRUE(same(sum, std::vector<double>(129, NAN)));
+}
+
 TEST_P(Codec, ALayersBiasAndResidualCountOnce) {
   for (const DataType type : kFloatTypes) {
     const MatmulCase given{.rows = {37}, .n = 301, .output = type};

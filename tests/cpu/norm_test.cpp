@@ -1,5 +1,6 @@
 // The kernels of add + norm + quantize.
 #include <cmath>
+#include <cstring>
 
 #include "qfuse/norm.h"
 #include "support/cann_norm.h"
@@ -180,6 +181,29 @@ TEST_P(Norm, TheSumMayReplaceEitherInput) {
       EXPECT_TRUE(quantized_from(dynamic_output(call, 0), normalize(inputs)));
     }
   }
+}
+
+// Outputs this large are stored past the caches, which only aligned addresses allow.
+TEST_P(Norm, LargeOutputsMayHaveUnalignedRows) {
+  constexpr int64_t kRows = 3200, kWidth = 1001;
+  Random random(9);
+  const auto inputs = random_norm_inputs(random, DataType::float32, {1, kWidth});
+  const Array scales(DataType::float32, {kWidth}, 0.03);
+  NormCall call(inputs, "static");
+  call.scales[0] = call.tensors.add(scales);
+  for (Description* input : {&call.x1, &call.x2})
+    *input = View((*input)->data, DataType::float32, {kRows, kWidth}, {0, 1});
+  call.sum = call.tensors.blank(DataType::float32, {kRows, kWidth});
+  call.codes[0] = call.tensors.blank(DataType::int8, {kRows, kWidth});
+  call.run();
+  const auto repeated_row = [&](const View& output) {
+    const int64_t row_bytes = kWidth * reference::bit_count(output.type) / 8;
+    const auto* const first = static_cast<const std::byte*>(output.data);
+    EXPECT_EQ(std::memcmp(first, first + row_bytes, (kRows - 1) * row_bytes), 0);
+    return read(View(output.data, output.type, {1, kWidth}));
+  };
+  EXPECT_TRUE(same(repeated_row(*call.sum.view), sum(inputs, DataType::float32)));
+  EXPECT_TRUE(within(repeated_row(*call.codes[0].view), rescale(normalize(inputs), scales, std::nullopt, true)));
 }
 
 TEST_P(Norm, ARowsBitsDependOnNeitherBatchNorThreads) {
