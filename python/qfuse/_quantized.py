@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
-from typing import NoReturn
+from functools import lru_cache, partial
+from typing import Any, NoReturn
+
+import numpy as np
 
 from qfuse import _native
 from qfuse._arrays import Array, empty, float_type_name, shape_of, type_name
@@ -142,15 +144,29 @@ def wrap(codes: Array, scales: Array, form: Form, dtype: str) -> Quantized:
     return result
 
 
-def allocate(like: Array, name: str, form: Form) -> Quantized:
-    """Room for the quantized form of the argument `like`."""
-    shape = shape_of(like, name)
+def _shapes(shape: tuple[int, ...], name: str, form: Form) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Of the codes and the scales."""
     fp4 = form.code_type == "e2m1"
     if not shape or (fp4 and shape[-1] % 2 != 0):
         raise ArgumentError(f"{name} has shape {shape}, but must have a last dimension, and for FP4 an even one")
-    codes = empty(like, (*shape[:-1], shape[-1] // 2) if fp4 else shape, form.codes_dtype)
-    scales = empty(like, form.scales_shape(shape), form.scales_dtype)
-    return wrap(codes, scales, form, type_name(like.dtype))
+    return (*shape[:-1], shape[-1] // 2) if fp4 else shape, form.scales_shape(shape)
+
+
+@lru_cache(256)
+def _numpy_layout(shape: tuple[int, ...], dtype: object, name: str, form: Form) -> tuple[Any, ...]:
+    """Working this out takes longer than a small call does."""
+    return *_shapes(shape, name, form), np.dtype(form.codes_dtype), np.dtype(form.scales_dtype), type_name(dtype)
+
+
+def allocate(like: Array, name: str, form: Form) -> Quantized:
+    """Room for the quantized form of the argument `like`."""
+    if isinstance(like, np.ndarray):
+        codes, scales, codes_dtype, scales_dtype, dtype = _numpy_layout(like.shape, like.dtype, name, form)
+        return wrap(np.empty(codes, codes_dtype), np.empty(scales, scales_dtype), form, dtype)
+    codes, scales = _shapes(shape_of(like, name), name, form)
+    return wrap(
+        empty(like, codes, form.codes_dtype), empty(like, scales, form.scales_dtype), form, type_name(like.dtype)
+    )
 
 
 def quantize_to(values: Array, name: str, form: Form) -> Quantized:

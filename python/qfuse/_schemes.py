@@ -15,7 +15,7 @@ _CODE_TYPES = {
 _GRANULARITIES = {"tensor": (0, 1), "row": (1, 1), "block_1x128": (2, 128), "block_128x128": (3, 128), "mx": (4, 32)}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Form:
     """A code type with a granularity. All that a call needs is looked up beforehand."""
 
