@@ -18,8 +18,9 @@ from interleaved import in_turn
 import qfuse
 
 WIDTH = 64
-REPEATS = 2000
-ROUNDS = 51
+# Rounds this short are seldom interrupted.
+REPEATS = 30
+ROUNDS = 201
 CALLS = {
     "quantize": "qfuse.quantize(x, 'int8')",
     "linear": "qfuse.linear(q, weight)",
