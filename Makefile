@@ -71,6 +71,8 @@ check-format: check-tools
 	$(BIN)/ruff format --check
 
 check-lint: check-tools
+	@# Only the headers, for the benchmarks.
+	$(BIN)/pip install --quiet --no-deps onednn-devel
 	cmake --preset lint --log-level=WARNING $(WITH_TESTS) -DONEDNN_INCLUDE_DIR=$(CURDIR)/.venv/include -DONEDNN_LIBRARY=dnnl
 	scripts/lint.sh build/lint $(JOBS)
 
@@ -78,22 +80,33 @@ check-python: check-tools
 	$(BIN)/ruff check
 	$(BIN)/mypy
 
-check-asan check-arm: check-%: check-tools
-	cmake --preset $* --log-level=WARNING
-	cmake --build build/$*
-	$(CTEST) build/$*
+check-asan: check-tools
+	cmake --preset asan --log-level=WARNING
+	cmake --build build/asan
+	$(CTEST) build/asan
+
+# Emulation is slow, and the two sets of NEON kernels differ only in their products.
+check-arm: check-tools
+	cmake --preset arm --log-level=WARNING
+	cmake --build build/arm
+	$(CTEST) build/arm --tests-regex '/neon_dotprod$$|^Product.*/neon$$'
 
 check-tsan: check-tools
 	cmake --preset tsan --log-level=WARNING
 	cmake --build build/tsan --target door_tests rank_tests
 	$(CTEST) build/tsan --label-regex 'door_tests|rank_tests'
 
-check-cuda:
-	@if command -v nvcc >/dev/null; then scripts/check_cuda_build.sh build; \
-	else echo "SKIPPED: there is no nvcc, so the CUDA back end is not compiled"; fi
+# Warnings include the CUDA kernels' register spills.
+check-cuda: check-tools
+	$(CONFIGURE) $(WITH_TESTS) -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
+	cmake --build $(BUILD)
+	@grep -q '^QFUSE_CUDA:BOOL=ON' $(BUILD)/CMakeCache.txt || echo "SKIPPED: this build has no CUDA back end"
 
-check-torch check-install: check-%: check-tools test-build
-	$(PYTEST) tests/$*
+check-torch: check-tools test-build
+	$(PYTEST) tests/torch tests/python/test_public_api.py
+
+check-install: check-tools test-build
+	$(PYTEST) tests/install
 
 $(ONEDNN)/include/oneapi/dnnl/dnnl.hpp:
 	@command -v micromamba >/dev/null || { \

@@ -8,7 +8,6 @@ else()
   set(cuda_is_here OFF)
 endif()
 option(QFUSE_CUDA "Build the CUDA back end; needs nvcc and cuBLASLt from CUDA 13" ${cuda_is_here})
-set(QFUSE_NVCC_FLAGS "" CACHE STRING "A list of further flags for nvcc")
 if(NOT QFUSE_CUDA)
   return()
 elseif(NOT cuda_is_here)
@@ -18,6 +17,10 @@ endif()
 # A command of its own, as CMake 3.25 knows neither sm_90a nor, before 3.25.2, nvcc's C++20.
 set(nvidia ${PROJECT_SOURCE_DIR}/src/cuda/nvidia)
 set(kernels ${PROJECT_BINARY_DIR}/cuda_kernels.o)
+set(strict)
+if(CMAKE_COMPILE_WARNING_AS_ERROR)
+  set(strict --Werror=all-warnings -Xptxas=--warning-as-error)
+endif()
 add_custom_command(OUTPUT ${kernels} DEPENDS ${nvidia}/launch.cu DEPFILE ${kernels}.d
   COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -c ${nvidia}/launch.cu -o ${kernels} -MD -MF ${kernels}.d
     -std=c++20 -O2 --threads 2 -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
@@ -25,7 +28,7 @@ add_custom_command(OUTPUT ${kernels} DEPENDS ${nvidia}/launch.cu DEPFILE ${kerne
     --expt-relaxed-constexpr --fmad=false
     # Later GPUs compile the PTX when they first load it.
     "-gencode=arch=compute_80,code=[sm_80,compute_80]" -gencode=arch=compute_90a,code=sm_90a
-    -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra ${QFUSE_NVCC_FLAGS}
+    -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra -Xptxas=--warn-on-spills,--warn-on-local-memory-usage ${strict}
   COMMENT "Building the CUDA kernels for sm_80 and sm_90a" VERBATIM)
 
 add_library(qfuse_cuda MODULE ${nvidia}/blas.cpp ${nvidia}/contexts.cpp ${nvidia}/driver.cpp ${kernels}

@@ -47,7 +47,7 @@ qfuse::Quantized columns_of(qfuse::Quantized whole, int64_t first, int64_t count
 }
 
 Outcome run_rank(qfuse::Communicator comm, const Block& block, const Trial& trial) {
-  const auto [m, k, n] = std::tuple(block.m, block.k, block.n);
+  const int64_t m = block.m, k = block.k, n = block.n;
   const int64_t depth = k / kRanks;
   const int64_t first = comm.rank() * depth;
   qfuse::Context context;

@@ -16,7 +16,8 @@ def sources(run, tmp_path_factory):
     url = f"qfuse @ git+{ROOT.as_uri()}@{commit}"
     # pip keeps a wheel that it built from a full commit id, so with one cache the library is compiled only once.
     cache = ("--cache-dir", folder / "cache")
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", *cache, "-w", folder, url, CMAKE_ARGS="-DQFUSE_CUDA=OFF")
+    quick = "-DQFUSE_CUDA=OFF -DQFUSE_PORTABLE_ONLY=ON"
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", *cache, "-w", folder, url, CMAKE_ARGS=quick)
     return {"wheel": (*cache, *folder.glob("qfuse-*.whl")), "git": (*cache, url)}
 
 

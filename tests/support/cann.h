@@ -70,7 +70,7 @@ class Stream {
 
 class Rank {
  public:
-  explicit Rank(HcclComm comm);
+  explicit Rank(HcclComm handle);
   Rank(const Rank&) = delete;
   Rank& operator=(const Rank&) = delete;
   ~Rank() { HcclCommDestroy(comm); }

@@ -26,6 +26,8 @@ std::string kernel_set_name(const testing::TestParamInfo<size_t>& info);
 
 }  // namespace support
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it is a name.
 #define SUITE_ON_EACH_CPU(Suite)    \
   using Suite = support::OnEachCpu; \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::Range(size_t{0}, support::kernel_sets().size()), support::kernel_set_name)
+// NOLINTEND(bugprone-macro-parentheses)

@@ -43,6 +43,8 @@ std::string launch_name(const testing::TestParamInfo<Launch>& info);
 
 }  // namespace support
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it is a name.
 #define SUITE_ON_EACH_LAUNCH(Suite)                      \
   using Suite = testing::TestWithParam<support::Launch>; \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(support::launches()), support::launch_name)
+// NOLINTEND(bugprone-macro-parentheses)

@@ -17,7 +17,7 @@ using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 using Operation = Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
 using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
 
-void check(cublasStatus_t status, std::string_view function) {
+void check_blas(cublasStatus_t status, std::string_view function) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   if (status == CUBLAS_STATUS_ALLOC_FAILED) throw std::bad_alloc();
   fail(ErrorCode::system, function, " failed with ", cublasLtGetStatusName(status));
@@ -37,8 +37,8 @@ cudaDataType cuda_type(DataType type) {
 // cuBLASLt is column-major, so each of our rows is one of its columns.
 Layout layout_of(const Lines& lines, int64_t length) {
   cublasLtMatrixLayout_t layout = nullptr;
-  check(cublasLtMatrixLayoutCreate(&layout, cuda_type(lines.type), length, lines.rows, lines.pitch),
-        "cublasLtMatrixLayoutCreate");
+  check_blas(cublasLtMatrixLayoutCreate(&layout, cuda_type(lines.type), length, lines.rows, lines.pitch),
+             "cublasLtMatrixLayoutCreate");
   return Layout(layout);
 }
 
@@ -46,12 +46,12 @@ Layout layout_of(const Lines& lines, int64_t length) {
 Operation operation_of(const Gemm& gemm) {
   const bool integer = gemm.totals_type() == DataType::int32;
   cublasLtMatmulDesc_t made = nullptr;
-  check(
+  check_blas(
       cublasLtMatmulDescCreate(&made, integer ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F, cuda_type(gemm.totals_type())),
       "cublasLtMatmulDescCreate");
   Operation operation(made);
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
-    check(cublasLtMatmulDescSetAttribute(made, attribute, &value, sizeof value), "cublasLtMatmulDescSetAttribute");
+    check_blas(cublasLtMatmulDescSetAttribute(made, attribute, &value, sizeof value), "cublasLtMatmulDescSetAttribute");
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, int32_t{CUBLAS_OP_T});
   if (gemm.weight_scales != nullptr) {
@@ -65,11 +65,11 @@ Operation operation_of(const Gemm& gemm) {
 
 Preference preference() {
   cublasLtMatmulPreference_t made = nullptr;
-  check(cublasLtMatmulPreferenceCreate(&made), "cublasLtMatmulPreferenceCreate");
+  check_blas(cublasLtMatmulPreferenceCreate(&made), "cublasLtMatmulPreferenceCreate");
   Preference result(made);
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, const auto& value) {
-    check(cublasLtMatmulPreferenceSetAttribute(made, attribute, &value, sizeof value),
-          "cublasLtMatmulPreferenceSetAttribute");
+    check_blas(cublasLtMatmulPreferenceSetAttribute(made, attribute, &value, sizeof value),
+               "cublasLtMatmulPreferenceSetAttribute");
   };
   set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{Blas::kWorkspaceBytes});
   // Unless told, it counts on 256 bytes.
@@ -92,7 +92,7 @@ void expect_sound_int8() {
 
 Blas::Blas(int gpu, Memory workspace) : workspace_(std::move(workspace)), handle_(nullptr, {gpu}) {
   cublasLtHandle_t handle = nullptr;
-  check(cublasLtCreate(&handle), "cublasLtCreate");
+  check_blas(cublasLtCreate(&handle), "cublasLtCreate");
   handle_.reset(handle);
 }
 
@@ -108,7 +108,7 @@ void Blas::multiply(const Gemm& gemm, cudaStream_t stream) const {
   int found = 0;
   const cublasStatus_t searched = cublasLtMatmulAlgoGetHeuristic(
       handle_.get(), operation.get(), a.get(), b.get(), d.get(), d.get(), preference().get(), 1, &best, &found);
-  if (searched != CUBLAS_STATUS_NOT_SUPPORTED) check(searched, "cublasLtMatmulAlgoGetHeuristic");
+  if (searched != CUBLAS_STATUS_NOT_SUPPORTED) check_blas(searched, "cublasLtMatmulAlgoGetHeuristic");
   if (searched != CUBLAS_STATUS_SUCCESS || found == 0) {
     fail(ErrorCode::unavailable, "cuBLASLt has no algorithm on this GPU for ", gemm.activations.type, " x ",
          gemm.weights.type, " with m = ", gemm.activations.rows, ", k = ", gemm.depth, " and n = ", n);
@@ -117,10 +117,10 @@ void Blas::multiply(const Gemm& gemm, cudaStream_t stream) const {
   // Alpha and beta have the totals' type, in both of which 0 has the same bits.
   const uint32_t one = gemm.totals_type() == DataType::int32 ? 1 : formats::bits_of_float(1);
   const uint32_t zero = 0;
-  check(cublasLtMatmul(handle_.get(), operation.get(), &one, gemm.weights.data, a.get(), gemm.activations.data, b.get(),
-                       &zero, gemm.totals, d.get(), gemm.totals, d.get(), &best.algo, workspace_.get(), kWorkspaceBytes,
-                       stream),
-        "cublasLtMatmul");
+  check_blas(cublasLtMatmul(handle_.get(), operation.get(), &one, gemm.weights.data, a.get(), gemm.activations.data,
+                            b.get(), &zero, gemm.totals, d.get(), gemm.totals, d.get(), &best.algo, workspace_.get(),
+                            kWorkspaceBytes, stream),
+             "cublasLtMatmul");
 }
 
 }  // namespace qfuse::cuda

@@ -6,6 +6,7 @@
 
 #include "cuda/nvidia/fake_cuda.h"
 
+// NOLINTNEXTLINE(readability-redundant-declaration): only where the sources are united.
 extern "C" const qfuse::cuda::DriverEntry qfuse_cuda_entry;
 
 namespace support {
