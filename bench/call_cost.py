@@ -1,6 +1,6 @@
 """What a call on one row of 64 elements costs from C++, from NumPy and from PyTorch.
 
-The Python calls allocate their results, and the C++ ones do not.
+The Python calls allocate their results, unless they are given `out`. The C++ ones never do.
 """
 
 import argparse
@@ -24,19 +24,20 @@ ROUNDS = 201
 CALLS = {
     "quantize": "qfuse.quantize(x, 'int8')",
     "linear": "qfuse.linear(q, weight)",
+    "linear out=": "qfuse.linear(q, weight, out=y)",
     "add_norm_quant": "qfuse.add_norm_quant(x, gamma, gamma, residual=x)",
 }
 
 
 def from_python(call: str, convert: Callable[[Any], Any]) -> float:
     ones = convert(np.ones((WIDTH, WIDTH), np.float32))
-    names = {"qfuse": qfuse, "x": ones[:1], "gamma": ones[0]}
+    names = {"qfuse": qfuse, "x": ones[:1], "gamma": ones[0], "y": ones[1:2]}
     names |= {"q": qfuse.quantize(ones[:1], "int8"), "weight": qfuse.quantize(ones, "int8").pack()}
     return timeit.timeit(CALLS[call], globals=names, number=REPEATS) / REPEATS * 1e6
 
 
 def from_cpp(call: str, program: subprocess.Popen[str]) -> float:
-    print(call, REPEATS, file=program.stdin, flush=True)
+    print(call.split()[0], REPEATS, file=program.stdin, flush=True)
     return float(program.stdout.readline())
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NoReturn
@@ -158,15 +159,23 @@ def _numpy_layout(shape: tuple[int, ...], dtype: object, name: str, form: Form) 
     return *_shapes(shape, name, form), np.dtype(form.codes_dtype), np.dtype(form.scales_dtype), type_name(dtype)
 
 
+@lru_cache(256)
+def _torch_layout(shape: tuple[int, ...], dtype: object, name: str, form: Form) -> tuple[Any, ...]:
+    codes, scales = _shapes(shape, name, form)
+    torch = sys.modules["torch"]
+    return codes, scales or [()], getattr(torch, form.codes_dtype), getattr(torch, form.scales_dtype), type_name(dtype)
+
+
 def allocate(like: Array, name: str, form: Form) -> Quantized:
     """Room for the quantized form of the argument `like`."""
     if isinstance(like, np.ndarray):
         codes, scales, codes_dtype, scales_dtype, dtype = _numpy_layout(like.shape, like.dtype, name, form)
         return wrap(np.empty(codes, codes_dtype), np.empty(scales, scales_dtype), form, dtype)
-    codes, scales = _shapes(shape_of(like, name), name, form)
-    return wrap(
-        empty(like, codes, form.codes_dtype), empty(like, scales, form.scales_dtype), form, type_name(like.dtype)
-    )
+    shape = shape_of(like, name)
+    # A traced tensor's sizes may be symbols, which cannot be hashed.
+    layout = _torch_layout if type(like) is sys.modules["torch"].Tensor else _torch_layout.__wrapped__
+    codes, scales, codes_dtype, scales_dtype, dtype = layout(shape, like.dtype, name, form)
+    return wrap(like.new_empty(*codes, dtype=codes_dtype), like.new_empty(*scales, dtype=scales_dtype), form, dtype)
 
 
 def quantize_to(values: Array, name: str, form: Form) -> Quantized:
