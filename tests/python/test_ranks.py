@@ -79,6 +79,8 @@ def test_a_call_refused_in_python_fails_the_peers():
 
 @pytest.mark.parametrize("joining", [False, True])
 def test_ctrl_c_ends_a_wait(joining):
+    # A shell's background jobs start with it ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     comms = qfuse.Communicator.for_threads(2)
     # The timer's thread can run only if the wait has released the GIL.
     threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
