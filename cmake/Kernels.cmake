@@ -37,6 +37,7 @@ if(processor MATCHES "x86_64|AMD64")
   qfuse_add_instruction_set(avx512 64 ${avx512})
   qfuse_add_kernels(avx2_vnni avx2 32 FLAGS ${avx2} -mavxvnni SOURCES kernels/vnni_products.cpp)
   qfuse_add_kernels(avx512_vnni avx512 64 FLAGS ${avx512} -mavx512vnni SOURCES kernels/vnni_products.cpp)
+  qfuse_add_kernels(avx512_vbmi avx512 64 FLAGS ${avx512} -mavx512vbmi SOURCES avx512/vbmi_products.cpp)
   qfuse_add_kernels(avx512_bf16 avx512 64 FLAGS ${avx512} -mavx512vbmi -mavx512bf16
     SOURCES avx512/bf16_products.cpp)
   target_sources(qfuse_core PRIVATE cpu/entries_x86.cpp)

@@ -15,6 +15,10 @@ target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC qfuse_doors GTest::gtest_main)
 target_compile_options(test_support PRIVATE -O1)
 set_target_properties(test_support PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+if(QFUSE_FUZZERS)
+  # Instrumented, the reference would take ten times as long as the library that is under test.
+  target_compile_options(test_support PRIVATE -fno-sanitize=all)
+endif()
 if(MPI_FOUND)
   target_compile_definitions(test_support PRIVATE QFUSE_MPIEXEC="${MPIEXEC_EXECUTABLE}")
   add_dependencies(test_support qfuse_mpi)
@@ -35,7 +39,7 @@ function(qfuse_add_test_program name)
   target_link_libraries(${name} PRIVATE test_support)
   # GoogleTest's headers take longer to compile than most tests, and its macros longer to optimise than to run.
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  target_compile_options(${name} PRIVATE -O0)
+  target_compile_options(${name} PRIVATE -O0 $<$<BOOL:${QFUSE_FUZZERS}>:-fno-sanitize=fuzzer-no-link>)
 endfunction()
 
 # The same, and ctest runs them.

@@ -9,7 +9,7 @@ namespace qfuse {
 // As "major.minor.patch".
 [[gnu::visibility("default")]] std::string version();
 
-// The kernels in use: an instruction set and its extensions, such as "avx2" or "avx512+vnni+bf16".
+// The kernels in use: an instruction set and its extensions, such as "avx2" or "avx512+vnni".
 // Throws Error if a QFUSE_* setting is bad or asks for an instruction set that this CPU lacks.
 [[gnu::visibility("default")]] std::string instruction_set();
 

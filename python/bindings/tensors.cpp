@@ -33,7 +33,8 @@ bool has_memory(nb::handle tensor, const nb::dlpack::dltensor& described) {
   if (address == 0) return std::count(described.shape, described.shape + described.ndim, 0) > 0;
   // No tensor is this long, and asking for the offset is slow.
   if (address >> 44 != 0) return true;
-  return address != nb::cast<uintptr_t>(tensor.attr(kStorageOffset)()) * described.dtype.bits * described.dtype.lanes / 8;
+  return address !=
+         nb::cast<uintptr_t>(tensor.attr(kStorageOffset)()) * described.dtype.bits * described.dtype.lanes / 8;
 }
 
 }  // namespace

@@ -14,6 +14,15 @@ namespace {
 // 0 where the C library cannot tell.
 const int64_t kSecondLevelBytes = std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 * kKiB);
 
+// Intel's cores follow a packed panel's four streams faster than they serve prefetches. AMD's do not.
+bool hardware_fetches_best() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 Blocking choose_blocking(const ProductShape& shape, int threads) {
@@ -36,16 +45,17 @@ Blocking choose_blocking(const ProductShape& shape, int threads) {
   const int64_t slab_depth = !shape.runs_along_k && few_rows ? kBlockSide : shape.block_depth;
   const int64_t window_bytes = kSecondLevelBytes / (few_rows && !shape.packed && shape.runs_along_k ? 4 : 8);
   // Many tasks even out the threads, but each starts with nothing prefetched, which hurts where rows are few.
-  const int64_t tasks_per_thread = few_rows ? 2 : 8;
+  const int64_t tasks_per_thread = !few_rows ? 8 : shape.runs_along_k ? 2 : 1;
   // For each line of the weights, making a panel fetches half a time, and so does each tile; a lone tile, once.
   const int64_t half_fetches = std::max<int64_t>(ceil_div(tile_rows, kRegisterRows), 2) + (shape.packed ? 0 : 1);
+  const bool unaided = shape.packed && tile_rows <= kRegisterRows && hardware_fetches_best();
   return {.tile_rows = tile_rows,
           .tile_columns = tile_columns,
           .column_shares = threads == 1 ? 1 : std::min(pieces, threads * tasks_per_thread),
           .strip_columns = strip_columns,
           .window_depth = round_up(window_bytes * 8 / shape.weight_bits / strip_columns, slab_depth),
           .slab_depth = slab_depth,
-          .pace = ceil_div(2 * kCacheLine, half_fetches)};
+          .pace = unaided ? 0 : ceil_div(2 * kCacheLine, half_fetches)};
 }
 
 }  // namespace qfuse::cpu

@@ -10,7 +10,7 @@ namespace qfuse::cpu {
 
 // A tile's totals stay in the second-level cache while k goes by.
 constexpr int64_t kMostTileElements = 64 * kKiB;
-constexpr int64_t kMostTileColumns = 1024;
+constexpr int64_t kMostTileColumns = 2048;
 constexpr int64_t kMostTileRows = 512;
 
 struct ProductShape {
@@ -30,7 +30,7 @@ struct Blocking {
   int64_t strip_columns;
   int64_t window_depth;  // the next window's weights are prefetched during this one
   int64_t slab_depth;    // divides the block's depth and the window's
-  int64_t pace;          // as in Prefetcher
+  int64_t pace;          // as in Prefetcher; 0 leaves fetching to the hardware
 };
 
 Blocking choose_blocking(const ProductShape& shape, int threads);

@@ -7,6 +7,7 @@ QFUSE_DECLARE_TARGET(avx2)
 QFUSE_DECLARE_TARGET(avx2_vnni)
 QFUSE_DECLARE_TARGET(avx512)
 QFUSE_DECLARE_TARGET(avx512_vnni)
+QFUSE_DECLARE_TARGET(avx512_vbmi)
 QFUSE_DECLARE_TARGET(avx512_bf16)
 
 namespace qfuse::cpu {
@@ -30,12 +31,13 @@ std::array<unsigned, 4> cpuid(unsigned leaf, unsigned subleaf) {
 }  // namespace
 
 std::span<const KernelEntry> kernel_entries() {
-  static constexpr std::array<KernelEntry, 6> kEntries{{
+  static constexpr std::array<KernelEntry, 7> kEntries{{
       {Isa::portable, nullptr, 0, portable::install_all},
       {Isa::avx2, nullptr, kAvx2, avx2::install_all},
       {Isa::avx2, "vnni", kAvx2 | kAvxVnni, avx2_vnni::install_products},
       {Isa::avx512, nullptr, kAvx2 | kAvx512, avx512::install_all},
       {Isa::avx512, "vnni", kAvx2 | kAvx512 | kVnni, avx512_vnni::install_products},
+      {Isa::avx512, "vbmi", kAvx2 | kAvx512 | kVbmi, avx512_vbmi::install_products},
       {Isa::avx512, "bf16", kAvx2 | kAvx512 | kVbmi | kBf16, avx512_bf16::install_products},
   }};
   return kEntries;

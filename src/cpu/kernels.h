@@ -49,9 +49,34 @@ struct Traffic {
   bool past_caches;
 };
 
+// One run of each input, and where their sum goes: as floats, and if wanted in their own type.
+struct Addition {
+  const std::byte* x1;
+  const std::byte* x2;
+  const std::byte* bias;
+  int64_t count;
+  float* x;
+  std::byte* sum;
+};
+
+// The passes that earlier rows still need, when a row is added. With static scales, x is quantized to `codes`. With
+// dynamic ones, t is rounded to `codes` if there are any, and x is smoothed to t.
+struct EarlierRows {
+  Normalization by;
+  std::byte* codes;
+  bool past_caches;
+  float* t;
+  float scale;    // for t; one that has_quick_quotients
+  float largest;  // of the new t
+};
+
+[[gnu::always_inline]] inline bool has_quick_quotients(float scale) { return scale > 0x1p-60F && scale < 0x1p60F; }
+
 struct NormKernels {
-  using Add = Moments(const std::byte* x1, const std::byte* x2, const std::byte* bias, int64_t count, float* x,
-                      std::byte* sum, Traffic);
+  using Add = Moments(Addition, Traffic);
+  // The same bits in one loop, which keeps memory busy during all the arithmetic. Only for the usual inputs: x1 and
+  // beta, and no bias, zero points or smoothing.
+  using Overlapped = Moments(Addition, Traffic, EarlierRows&);
   using Quantize = void(const float* x, Normalization, int64_t count, std::byte* codes, Traffic);
   // Writes t and returns max|t|, which is not finite if some t is not.
   using Smooth = float(const float* x, Normalization, int64_t count, float* t, Traffic);
@@ -62,6 +87,9 @@ struct NormKernels {
   ByFloatType<Quantize*> multiply;
   Smooth* smooth;
   Round* round;
+  // These are optional.
+  ByFloatType<Overlapped*> add_and_divide;
+  Overlapped* add_and_round;
   void (*finish_stores)();  // makes those that went past the caches visible to other threads
 };
 

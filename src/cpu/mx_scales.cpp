@@ -61,7 +61,7 @@ void multiply_with_extreme_scales(const ProductKernels& kernels, const PanelProd
     const Range words = Range{0, job.words}.slice(group, job.group_words);
     unscaled.activations = job.activations + words.begin;
     unscaled.row_starts = job.row_starts + group;
-    unscaled.panel = job.panel + words.begin * panel_columns;
+    unscaled.panel = job.panel + words.begin * panel_columns / kPanelBands;
     unscaled.words = words.size();
     Prefetcher idle;
     kernels.multiply(unscaled, idle);

@@ -1,6 +1,7 @@
 #include "cpu/norm.h"
 
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "cpu/quantize.h"
@@ -36,6 +37,9 @@ bool needs_largest_of_row(const NormOutput& output) {
   return output.quantization == Quantization::dynamic && output.result.scales.depth == 0;
 }
 
+// The vendor's scale, which can differ from the quantizers' in its last bit.
+float int8_scale(float largest) { return std::isfinite(largest) ? largest * (1.0F / 127) : NAN; }
+
 // The passes over some columns, of one row after another. In each row add() comes first.
 class Passes {
  public:
@@ -62,19 +66,20 @@ class Passes {
   }
 
   Moments add(int64_t row, bool write_sum) {
-    row_ = row;
-    Moments moments;
-    const auto add_into = [&](std::byte* sum) {
-      moments = kernels_.add(problem_.x1.read(row, columns_, spare(0)), problem_.x2.read(row, columns_, spare(1)),
-                             problem_.bias.read(row, columns_, spare(2)), columns_.size(), scratch_.x.data(), sum,
-                             {next_inputs(0), past_caches(problem_.sum)});
-    };
-    if (write_sum && problem_.sum) {
-      problem_.sum.write(row, columns_, spare(3), add_into);
-    } else {
-      add_into(nullptr);
+    return add_with(row, write_sum, [&](Addition job) {
+      return kernels_.add(job, {next_inputs(0), past_caches(problem_.sum)});
+    });
+  }
+
+  // For whole rows.
+  void run_all(Range rows) {
+    normalize_by(add(rows.begin, true));
+    if (NormKernels::Overlapped* const kernel = overlapped_kernel()) run_overlapped({rows.begin + 1, rows.end}, kernel);
+    while (true) {
+      for (int index = 0; index < problem_.output_count; ++index) quantize(index, 0);
+      if (row_ + 1 == rows.end) return;
+      normalize_by(add(row_ + 1, true));
     }
-    return moments;
   }
 
   void normalize_by(const Moments& moments) {
@@ -114,10 +119,57 @@ class Passes {
   }
 
  private:
-  // The vendor's scale, which can differ from the quantizers' in its last bit.
+  template <typename Kernel>
+  Moments add_with(int64_t row, bool write_sum, const Kernel& kernel) {
+    row_ = row;
+    Moments moments;
+    const auto add_into = [&](std::byte* sum) {
+      moments = kernel({problem_.x1.read(row, columns_, spare(0)), problem_.x2.read(row, columns_, spare(1)),
+                        problem_.bias.read(row, columns_, spare(2)), columns_.size(), scratch_.x.data(), sum});
+    };
+    if (write_sum && problem_.sum) {
+      problem_.sum.write(row, columns_, spare(3), add_into);
+    } else {
+      add_into(nullptr);
+    }
+    return moments;
+  }
+
+  [[nodiscard]] NormKernels::Overlapped* overlapped_kernel() const {
+    const NormOutput& output = problem_.outputs.front();
+    const bool usual = problem_.output_count == 1 && problem_.x1 && !problem_.bias && !output.zero_points &&
+                       output.result.codes.type() == DataType::int8 && output.result.codes.dense_rows();
+    if (!usual) return nullptr;
+    if (output.quantization == Quantization::static_divide) return kernels_.add_and_divide[output.scales.type()];
+    return needs_largest_of_row(output) && !output.scales ? kernels_.add_and_round : nullptr;
+  }
+
+  // Adds these rows and finishes all before the last, which it leaves as add() and normalize_by() would.
+  void run_overlapped(Range rows, NormKernels::Overlapped* kernel) {
+    const auto& result = problem_.outputs.front().result;
+    const bool dynamic = needs_largest_of_row(problem_.outputs.front());
+    static constinit std::array<float, kRunLength> zeros{};
+    if (!problem_.beta) by_.front().beta = reinterpret_cast<const std::byte*>(zeros.data());
+    EarlierRows earlier{{}, nullptr, past_caches(result.codes), scratch_.t.data(), 1, 0};
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      earlier.by = by_.front();
+      if (!dynamic) earlier.codes = result.codes.at(row - 1, 0);
+      normalize_by(add_with(row, true, [&](Addition job) {
+        return kernel(job, {{}, past_caches(problem_.sum)}, earlier);
+      }));
+      if (!dynamic) continue;
+      earlier.codes = result.codes.at(row - 1, 0);
+      earlier.scale = int8_scale(earlier.largest);
+      RunQuantizer(all_kernels_, result, problem_.width, nullptr).write_scale(row - 1, 0, earlier.scale);
+      if (row + 1 < rows.end && has_quick_quotients(earlier.scale)) continue;
+      kernels_.round(earlier.t, earlier.scale, columns_.size(), std::exchange(earlier.codes, nullptr),
+                     earlier.past_caches);
+    }
+  }
+
   float round(int index, float largest) {
     const Matrix& codes = problem_.outputs.at(index).result.codes;
-    const float scale = std::isfinite(largest) ? largest * (1.0F / 127) : NAN;
+    const float scale = int8_scale(largest);
     codes.write(row_, columns_, spare(4),
                 [&](std::byte* dense) { kernels_.round(t(index), scale, columns_.size(), dense, past_caches(codes)); });
     return scale;
@@ -154,11 +206,7 @@ class Passes {
 void normalize_short_rows(Context& context, const NormProblem& problem) {
   context.run_over({0, problem.rows}, bytes_of(DataType::float32, problem.width),
                    [&](Range rows, const Worker& worker) {
-                     Passes passes(context, problem, worker, {0, problem.width});
-                     for (int64_t row = rows.begin; row < rows.end; ++row) {
-                       passes.normalize_by(passes.add(row, true));
-                       for (int index = 0; index < problem.output_count; ++index) passes.quantize(index, 0);
-                     }
+                     Passes(context, problem, worker, {0, problem.width}).run_all(rows);
                    });
 }
 

@@ -41,6 +41,7 @@ class Product::Task {
       : product_(product), blocking_(blocking), worker_(worker), rows_(rows), poll_(poll) {
     const GroupScales& groups = problem_.weight_groups;
     job_.table = code_table(problem_.weights.type);
+    job_.band_stride = weights_.band_stride();
     job_.rows = rows.size();
     job_.totals_stride = blocking.tile_columns + kTotalsGap;
     job_.scaling = groups.depth == 0 ? Scaling::none : groups.mx() ? Scaling::mx : Scaling::block;
@@ -50,21 +51,27 @@ class Product::Task {
   }
 
   void run(Range columns, Sink sink) {
-    const bool by_lines = product_.kernels_.multiply_lines != nullptr &&
-                          problem_.weights.layout == Weights::Layout::lines && problem_.weights.transposed &&
-                          rows_.size() <= kMostLineRows && product_.activations_.rows() == rows_;
-    by_lines ? run_by_lines(columns, sink) : run_by_panels(columns, sink);
+    const bool direct = product_.kernels_.multiply_directly != nullptr && weights_.can_be_read_directly() &&
+                        rows_.size() <= kMostDirectRows && product_.activations_.rows() == rows_;
+    const int64_t cut = columns.begin + (direct ? columns.size() / kPieceColumns * kPieceColumns : 0);
+    run_directly({columns.begin, cut}, sink);
+    run_by_panels({cut, columns.end}, sink);
   }
 
  private:
-  void run_by_lines(Range columns, Sink sink) {
-    const Weights& weights = problem_.weights;
+  void run_directly(Range columns, Sink sink) {
     product_.activations_.aim(job_, rows_.begin, 0);
+    DirectProduct job{};
+    job.activations = job_.activations;
+    job.rows = job_.rows;
+    job.depth = problem_.k;
+    job.totals = scratch_.totals.data();
+    job.totals_stride = job_.totals_stride;
     for (int64_t index = 0; index * blocking_.tile_columns < columns.size(); ++index) {
       const Range tile = columns.slice(index, blocking_.tile_columns);
-      product_.kernels_.multiply_lines({job_.activations, job_.rows, problem_.k,
-                                        weights.data + tile.begin * weights.line_stride, weights.line_stride,
-                                        tile.size(), scratch_.totals.data(), job_.totals_stride});
+      job.columns = tile.size();
+      weights_.aim(job, tile.begin);
+      product_.kernels_.multiply_directly(job);
       finish(tile, sink);
       if (worker_.is_caller()) poll_();
     }
@@ -80,7 +87,8 @@ class Product::Task {
     for (int64_t step = 0; step < steps; ++step) {
       ahead_ = Prefetcher();
       if (step + 1 < steps) {
-        ahead_ = Prefetcher(weights_.runs_of(strip_at(step + 1), window_at(step + 1)), blocking_.pace);
+        if (blocking_.pace > 0)
+          ahead_ = Prefetcher(weights_.runs_of(strip_at(step + 1), window_at(step + 1)), blocking_.pace);
         weights_.fetch_exponents(strip_at(step + 1), window_at(step + 1));
       }
       const Range strip = strip_at(step);

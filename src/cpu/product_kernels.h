@@ -1,8 +1,9 @@
 // What the product asks of an instruction set.
 //
 // A word is four bytes of codes that follow each other along k: four codes, or eight of FP4. A panel holds a block of
-// the weights as [word][column], for Kernels::panel_columns columns. A step is one multiply instruction; a word takes
-// one to eight.
+// the weights, for Kernels::panel_columns columns, as [band][word][column]. A band is a vector wide, and the bands may
+// lie apart, so that reading a panel from memory makes several streams. A step is one multiply instruction; a word
+// takes one to eight.
 #pragma once
 
 #include <array>
@@ -12,7 +13,10 @@
 namespace qfuse::cpu {
 
 constexpr int64_t kWordBytes = 4;
+constexpr int kPanelBands = 4;
 constexpr int64_t kMaxPanelColumns = 64;
+// How far ahead in a stream a kernel fetches into the first-level cache.
+constexpr int64_t kNearBytes = 512;
 // A block along k takes this many steps.
 constexpr int64_t kBlockSteps = 128;
 constexpr int64_t kMaxBlockDepth = 4 * kBlockSteps;
@@ -37,6 +41,7 @@ enum class Scaling : uint8_t { none, block, mx };
 struct PanelProduct {
   const uint32_t* activations;  // kBlockSteps words for each row
   const uint32_t* panel;
+  int64_t band_stride;
   const CodeTable* table;  // the panel's
   int64_t rows;
   int64_t words;
@@ -50,21 +55,23 @@ struct PanelProduct {
 
   const uint32_t* row_starts;  // [row][kMaxBlockGroups], from pack_codes
   const float* block_scales;   // [group]
-  const uint32_t* exponents;   // E8M0 codes as a panel of their own. They and the row scales must be moderate.
+  const uint32_t* exponents;   // E8M0 codes, as [word][column]. They and the row scales must be moderate.
 
   uint32_t* spare;  // kBlockSteps words for each column
 };
 
-// totals = activations x weights, for all of k, straight from int8 weights that lie as [n][k]. With so few rows,
-// making panels would cost more than multiplying. Integer sums have no order to keep, so lanes may run along k.
-constexpr int kMostLineRows = 3;
-struct LineProduct {
+// totals = activations x weights, for all of k, straight from the caller's int8 weights. With so few rows, making
+// panels would cost more than multiplying. Integer sums have no order to keep, so lanes may run along k.
+constexpr int kMostDirectRows = 3;
+struct DirectProduct {
   const uint32_t* activations;  // [block][row][kBlockSteps]
   int64_t rows;
-  int64_t depth;
-  const std::byte* lines;
+  int64_t depth;    // whole words, unless transposed
+  int64_t columns;  // whole panels
+  const std::byte* weights;
+  bool transposed;
   int64_t line_stride;
-  int64_t columns;
+  int64_t strip_stride;  // unless transposed, from a column to the one an NZ strip's width further on
   uint32_t* totals;
   int64_t totals_stride;
 };
@@ -78,12 +85,12 @@ struct ProductKernels {
   // For bf16 values, where the arithmetic is in floats.
   void (*pack_values)(const uint16_t* values, int64_t words, uint32_t* packed);
   void (*multiply)(const PanelProduct&, Prefetcher&);
-  void (*multiply_lines)(const LineProduct&) = nullptr;  // optional
+  void (*multiply_directly)(const DirectProduct&) = nullptr;  // optional
 };
 
 // Makes a panel from whole columns of codes; `bytes`, the length of each, is a multiple of panel_columns.
 using PackPanel = void(const std::byte* codes, int64_t stride, int64_t bytes, uint32_t flip, uint32_t* panel,
-                       Prefetcher&);
+                       int64_t band_stride, Prefetcher&);
 
 // Turns totals into ((total + row_offset + bias) * column_scale) * row_scale, as fp32, in place.
 using Rescale = void(uint32_t* totals, int64_t count, uint32_t row_offset, const uint32_t* bias,

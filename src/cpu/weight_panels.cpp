@@ -18,8 +18,11 @@ int64_t stride_of(const ProductProblem& problem, int64_t panel_columns) {
   switch (weights.layout) {
     case Weights::Layout::lines: return bytes_of(weights.type, weights.line_stride);
     case Weights::Layout::nz: return Nz{weights.transposed ? problem.n : problem.k, 0}.strip_bytes();
-    default: return round_up(bytes_of(weights.type, problem.k), panel_columns);
+    default: break;
   }
+  // Bands that lay a power of two apart would crowd the same cache sets and memory banks.
+  const int64_t bytes = round_up(bytes_of(weights.type, problem.k), panel_columns);
+  return bytes % kKiB == 0 ? bytes + 20 : bytes;
 }
 
 }  // namespace
@@ -42,7 +45,8 @@ Buffer pack_weights(Context& context, const ProductProblem& problem) {
       const Range columns = Range{0, problem.n}.slice(panel, width);
       for (int64_t block = 0; block * kMaxBlockDepth < problem.k; ++block) {
         const Range depths = Range{0, problem.k}.slice(block, kMaxBlockDepth);
-        source.codes(columns, depths, at(target.codes_offset(columns.begin, depths.begin)), spare.data(), idle);
+        source.make_panel(columns, depths, at(target.codes_offset(columns.begin, depths.begin)), target.band_stride(),
+                          spare.data(), idle);
         if (mx) source.exponents(columns, depths, at(target.exponents_offset(columns.begin, depths.begin)));
       }
     }
@@ -59,7 +63,22 @@ WeightPanels::WeightPanels(const Kernels& kernels, const ProductProblem& problem
       stride_(stride_of(problem, width_)) {}
 
 int64_t WeightPanels::codes_offset(int64_t column, int64_t depth) const {
-  return column * stride_ + bytes_of(weights_.type, depth) * width_;
+  return column * stride_ + bytes_of(weights_.type, depth) * (width_ / kPanelBands);
+}
+
+int64_t WeightPanels::band_stride() const {
+  return (is_packed() ? stride_ / kWordBytes : kBlockSteps) * (width_ / kPanelBands);
+}
+
+bool WeightPanels::can_be_read_directly() const {
+  return !is_packed() && (weights_.transposed ? !is_nz() : problem_.k % kWordBytes == 0);
+}
+
+void WeightPanels::aim(DirectProduct& job, int64_t column) const {
+  job.weights = start_of(window({column, column}, {}));
+  job.transposed = weights_.transposed;
+  job.line_stride = is_nz() ? Nz::kStripWidth : stride_;
+  job.strip_stride = is_nz() ? stride_ : Nz::kStripWidth;
 }
 
 int64_t WeightPanels::exponents_offset(int64_t column, int64_t depth) const {
@@ -82,17 +101,22 @@ const std::byte* WeightPanels::start_of(const Window& window) const {
 const uint32_t* WeightPanels::codes(Range columns, Range depths, uint32_t* panel, std::byte* spare,
                                     Prefetcher& ahead) const {
   if (is_packed()) return reinterpret_cast<const uint32_t*>(weights_.data + codes_offset(columns.begin, depths.begin));
+  make_panel(columns, depths, panel, band_stride(), spare, ahead);
+  return panel;
+}
+
+void WeightPanels::make_panel(Range columns, Range depths, uint32_t* panel, int64_t band_stride, std::byte* spare,
+                              Prefetcher& ahead) const {
   const Window part = window(columns, depths);
   const int64_t bytes = bytes_of(weights_.type, depths.size());
   const int64_t padded = round_up(bytes, width_);
   if (!is_nz() && columns.size() == width_ && bytes == padded) {
-    pack_(start_of(part), stride_, padded, flip_, panel, ahead);
+    pack_(start_of(part), stride_, padded, flip_, panel, band_stride, ahead);
   } else {
     const int64_t line_bytes = weights_.transposed ? padded : width_;
     stage(part, weights_.transposed ? width_ : padded, line_bytes, spare);
-    pack_(spare, line_bytes, padded, flip_, panel, ahead);
+    pack_(spare, line_bytes, padded, flip_, panel, band_stride, ahead);
   }
-  return panel;
 }
 
 const uint32_t* WeightPanels::exponents(Range columns, Range depths, uint32_t* panel) const {
@@ -130,7 +154,7 @@ void WeightPanels::stage(const Window& window, int64_t lines, int64_t line_bytes
 Runs WeightPanels::runs_of(Range columns, Range depths) const {
   if (is_packed()) {
     return {weights_.data + codes_offset(columns.begin, depths.begin), codes_offset(0, depths.size()),
-            ceil_div(columns.size(), width_), width_ * stride_};
+            ceil_div(columns.size(), width_) * kPanelBands, band_stride() * kWordBytes};
   }
   const Window part = window(columns, depths);
   if (is_nz())

@@ -24,9 +24,20 @@ class WeightPanels {
   const uint32_t* codes(Range columns, Range depths, uint32_t* panel, std::byte* spare, Prefetcher& ahead) const;
   const uint32_t* exponents(Range columns, Range depths, uint32_t* panel) const;
 
+  // In words, for the panels that codes() returns.
+  [[nodiscard]] int64_t band_stride() const;
+
+  // Whether a DirectProduct can take these weights, and the weights' part of one that starts at a column.
+  [[nodiscard]] bool can_be_read_directly() const;
+  void aim(DirectProduct& job, int64_t column) const;
+
   [[nodiscard]] Runs runs_of(Range columns, Range depths) const;
   // Any MX scales, at once.
   void fetch_exponents(Range columns, Range depths) const;
+
+  // As codes() does, for weights that are not packed, but with any stride.
+  void make_panel(Range columns, Range depths, uint32_t* panel, int64_t band_stride, std::byte* spare,
+                  Prefetcher& ahead) const;
 
   // Offsets in the packed layout.
   [[nodiscard]] int64_t codes_offset(int64_t column, int64_t depth) const;

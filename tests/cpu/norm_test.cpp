@@ -206,6 +206,33 @@ TEST_P(Norm, LargeOutputsMayHaveUnalignedRows) {
   EXPECT_TRUE(within(repeated_row(*call.codes[0].view), rescale(normalize(inputs), scales, std::nullopt, true)));
 }
 
+// A kernel may work on three rows at once.
+TEST_P(Norm, EachRowOfABatchGetsTheBitsThatItWouldAlone) {
+  constexpr int64_t kRows = 9;
+  constexpr int64_t kWidth = 150;
+  Random random(9);
+  for (const bool rms : {false, true}) {
+    auto inputs = random_norm_inputs(random, DataType::bfloat16, {kRows, kWidth});
+    inputs.rms = rms;
+    inputs.bias = inputs.beta = std::nullopt;
+    for (Array* input : {&inputs.x, &*inputs.residual}) std::fill_n(&input->at(2, 0), kWidth, 0);
+    std::fill_n(&inputs.x.at(4, 0), kWidth, 4096);
+    inputs.x.at(6, kWidth - 1) = INFINITY;
+    const auto all = run_native(context(), inputs, Scheme::int8);
+    EXPECT_TRUE(quantized_from(all, normalize(inputs)));
+    for (int64_t row = 0; row < kRows; ++row) {
+      const auto row_of = [&](const Array& array) {
+        return std::vector(array.values.begin() + row * kWidth, array.values.begin() + (row + 1) * kWidth);
+      };
+      auto alone = inputs;
+      for (Array* input : {&alone.x, &*alone.residual}) *input = array_of(input->type, {1, kWidth}, row_of(*input));
+      const auto result = run_native(context(), alone, Scheme::int8);
+      EXPECT_TRUE(same(result.codes, row_of(all.codes))) << row;
+      EXPECT_TRUE(same(result.scales, {all.scales.values[row]})) << row;
+    }
+  }
+}
+
 TEST_P(Norm, ARowsBitsDependOnNeitherBatchNorThreads) {
   Random random(8);
   qfuse::Context one_thread = new_context(1);

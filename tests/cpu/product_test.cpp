@@ -54,6 +54,16 @@ TEST_P(Product, IsExactAtOddSizesInEveryModeAndLayout) {
   }
 }
 
+TEST_P(Product, IsExactForFewInt8RowsInEveryCannLayout) {
+  using enum WeightLayout;
+  for (const auto [m, k, n] : {std::array{1, 36, 128}, {2, 548, 300}, {3, 132, 385}, {3, 70, 256}}) {
+    for (const WeightLayout layout : {transposed, plain, transposed_nz, plain_nz}) {
+      const MatmulCase given{.mode = mode_named("int8 token"), .rows = {m}, .k = k, .n = n, .layout = layout};
+      EXPECT_TRUE(same(run_cann(given, 1)[0], given.expected(1))) << given;
+    }
+  }
+}
+
 TEST_P(Product, IsExactAcrossTilesAndThreads) {
   constexpr std::array<std::array<int64_t, 3>, 4> kSizes{
       {{129, 129, 129}, {530, 34, 140}, {7, 70, 2100}, {1, 4200, 300}}};

@@ -1,5 +1,5 @@
-#include "cpu/kernels/integer_dots.h"
 #include "cpu/kernels/nibble_lookup.h"
+#include "cpu/kernels/pair_dots.h"
 #include "cpu/kernels/tiles.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {

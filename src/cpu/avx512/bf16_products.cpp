@@ -1,35 +1,10 @@
-// Float products with vdpbf16ps, and VBMI's look-ups.
+// Float products with vdpbf16ps.
+#include "cpu/avx512/byte_lookup.h"
 #include "cpu/avx512/word_lookups.h"
 #include "cpu/kernels/tiles.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
 namespace {
-
-class ByteLookup {
- public:
-  static constexpr int kPairs = 2;
-
-  explicit ByteLookup(const CodeTable& table) : negative_zero_is_nan_(table.negative_zero_is_nan) {
-    unrolled<2>([&](int part) {
-      low_[part] = load_bits<U32>(table.low_bytes.data() + part * kVectorBytes);
-      high_[part] = load_bits<U32>(table.high_bytes.data() + part * kVectorBytes);
-    });
-  }
-
-  void operator()(U32 words, U32 (&pairs)[kPairs]) const {
-    join_bytes(look_up(low_, words), look_up(high_, words) | (words & 0x80808080), pairs[0], pairs[1]);
-    if (negative_zero_is_nan_) make_negative_zero_nan(pairs);
-  }
-
- private:
-  static U32 look_up(const U32 (&bytes)[2], U32 codes) {
-    return as<U32>(_mm512_permutex2var_epi8(raw(bytes[0]), raw(codes), raw(bytes[1])));
-  }
-
-  U32 low_[2];
-  U32 high_[2];
-  bool negative_zero_is_nan_;
-};
 
 // Every code is exact in bf16. vdpbf16ps flushes subnormals, but codes give none: scales are applied later, and all
 // their products and sums are multiples of 2^-44.

@@ -1,5 +1,5 @@
 #include "cpu/avx512/word_lookups.h"
-#include "cpu/kernels/integer_dots.h"
+#include "cpu/kernels/pair_dots.h"
 #include "cpu/kernels/tiles.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {

@@ -5,14 +5,6 @@
 
 namespace qfuse::cpu::QFUSE_TARGET {
 
-// Keeps the compiler from regrouping a tile's additions, which spills its registers.
-inline U32 pinned(U32 sum) {
-#if defined(__x86_64__)
-  asm("" : "+v"(sum));
-#endif
-  return sum;
-}
-
 // `Quads` multiplies four bytes by four in each lane: add(sum, weights, x), whose weights are unsigned if kUnsigned.
 template <typename Quads>
 struct QuadDot : Int8Dot {
@@ -25,36 +17,10 @@ struct QuadDot : Int8Dot {
   static Sum add(Sum sum, U32 weights, U32 x) { return Quads::add(sum, weights, x); }
 };
 
-// By way of int16, with `Pairs::multiply`. The quicker vpmaddubsw would saturate on full-range codes.
-template <typename Pairs>
-struct Int16Dot : Int8Dot {
-  using Sum = U32;
-  static constexpr int kSteps = 2;
-
-  using Int8Dot::Int8Dot;
-  static void expand(U32 words, U32 (&operands)[kSteps]) {
-    operands[0] = as<U32>(as<I16>(as<U16>(words) << 8) >> 8);
-    operands[1] = as<U32>(as<I16>(words) >> 8);
-  }
-  static Sum add(Sum sum, U32 weights, U32 x) { return pinned(sum + Pairs::multiply(weights, x)); }
-};
-
 // What a `Quads` whose lanes are plain int32 sums has besides add().
 struct WholeSums {
   static uint32_t start_for(int32_t correction) { return correction; }
   static I32 value_of(U32 sum) { return as<I32>(sum); }
-};
-
-// A `Quads` whose lanes hold two int16 sums each, over `Pairs::multiply_bytes`. An FP4 group cannot overflow them.
-template <typename Pairs>
-struct HalfSums {
-  static constexpr bool kUnsigned = true;
-
-  static U32 add(U32 sum, U32 weights, U32 x) {
-    return pinned(as<U32>(as<U16>(sum) + as<U16>(Pairs::multiply_bytes(weights, x))));
-  }
-  static uint32_t start_for(int32_t correction) { return correction & 0xFFFF; }
-  static I32 value_of(U32 sum) { return as<I32>(Pairs::multiply(sum, splat(0x00010001U))); }
 };
 
 template <typename Quads>

@@ -9,13 +9,18 @@ namespace {
 constexpr int kStepVectors = 4;
 using Step = F32[kStepVectors];
 
+template <typename Values>
+void read_step(const Values& values, int64_t first, Step& step) {
+  unrolled<kStepVectors>([&](int part) { step[part] = values(WholeVector{first + part * kLanes}); });
+}
+
 // Gives `values(at)` to `take_step(first, step)`, and at the end of the run to `take_vector(at, value)`.
 template <typename Values, typename TakeStep, typename TakeVector>
 void in_steps(int64_t count, const Values& values, const TakeStep& take_step, const TakeVector& take_vector) {
   int64_t first = 0;
   for (; first + kStepVectors * kLanes <= count; first += kStepVectors * kLanes) {
     Step step;
-    unrolled<kStepVectors>([&](int part) { step[part] = values(WholeVector{first + part * kLanes}); });
+    read_step(values, first, step);
     take_step(first, step);
   }
   for_each_vector(count - first, [&](auto at) {
@@ -44,6 +49,8 @@ class Output {
     if (past_caches_) {
       store_past_caches(vector, run_ + byte);
     } else {
+      // A store that misses holds up all those behind it.
+      __builtin_prefetch(run_ + byte + kNearBytes, 1);
       store_bits(vector, run_ + byte);
     }
   }
@@ -118,33 +125,46 @@ void put_sums(const Step& step, const Output& output, int64_t first) {
   });
 }
 
-template <DataType kType>
-[[gnu::flatten]] Moments add(const std::byte* x1, const std::byte* x2, const std::byte* bias, int64_t count, float* x,
-                             std::byte* sum, Traffic traffic) {
+// `before_step(first)` and `before_vector(at)` may still read the old x there.
+template <DataType kType, typename BeforeStep, typename BeforeVector>
+Moments add_after(Addition job, Traffic traffic, const BeforeStep& before_step, const BeforeVector& before_vector) {
   const auto added = [=](auto at) {
-    F32 value = load<kType>(x2, at);
-    if (bias != nullptr) value += load<kType>(bias, at);
-    if (x1 != nullptr) value += load<kType>(x1, at);
-    store_bits(value, x, at);
+    F32 value = load<kType>(job.x2, at);
+    if (job.bias != nullptr) value += load<kType>(job.bias, at);
+    if (job.x1 != nullptr) value += load<kType>(job.x1, at);
     return value;
   };
-  const Output output(sum, traffic.past_caches);
+  const Output output(job.sum, traffic.past_caches);
   const PowerSums from_zero(
-      count, added,
-      [=](int64_t first, const Step& step) {
+      job.count, added,
+      [&](int64_t first, const Step& step) {
         fetch_step<kType>(traffic, first);
-        if (sum != nullptr) put_sums<kType>(step, output, first);
+        for (int64_t byte = 0; byte < bytes_of(kType, kStepVectors * kLanes); byte += kCacheLine) {
+          if (job.x1 != nullptr) __builtin_prefetch(job.x1 + bytes_of(kType, first) + byte + kNearBytes);
+          __builtin_prefetch(job.x2 + bytes_of(kType, first) + byte + kNearBytes);
+        }
+        if (job.sum != nullptr) put_sums<kType>(step, output, first);
+        before_step(first);
+        unrolled<kStepVectors>([&](int part) { store_bits(step[part], job.x + first + part * kLanes); });
       },
-      [=](auto at, F32 value) {
-        if (sum != nullptr) store<kType>(value, sum, at);
+      [&](auto at, F32 value) {
+        if (job.sum != nullptr) store<kType>(value, job.sum, at);
+        before_vector(at);
+        store_bits(value, job.x, at);
       });
   if (from_zero.well_conditioned()) return from_zero.moments(0);
   // The mean dwarfs the spread, so measure again from near it. A constant run gives its value exactly.
   const auto origin = static_cast<float>(from_zero.moments(0).mean);
   const auto drop = [](auto, const auto&) {};
   return PowerSums(
-             count, [=](auto at) { return load_bits<F32>(x, at) - origin; }, drop, drop)
+             job.count, [=](auto at) { return load_bits<F32>(job.x, at) - origin; }, drop, drop)
       .moments(origin);
+}
+
+template <DataType kType>
+[[gnu::flatten]] Moments add(Addition job, Traffic traffic) {
+  const auto nothing = [](auto /*where*/) {};
+  return add_after<kType>(job, traffic, nothing, nothing);
 }
 
 template <DataType kType, typename Lanes>
@@ -166,27 +186,45 @@ void write_codes(int64_t count, std::byte* codes, bool past_caches, const Values
 }
 
 template <DataType kType, DataType kScaleType, bool kDivide>
-[[gnu::flatten]] void quantize(const float* x, Normalization by, int64_t count, std::byte* codes, Traffic traffic) {
-  const auto scaled = [=](auto at) {
+auto scaled_values(const float* x, Normalization by) {
+  return [=](auto at) {
     const F32 y = normalized<kType>(x, by, at);
     F32 value = kDivide ? y / load<kScaleType>(by.scales, at) : y * load<kScaleType>(by.scales, at);
     if (by.zero_points != nullptr) value += load<kScaleType>(by.zero_points, at);
     return value;
   };
-  write_codes(count, codes, traffic.past_caches, scaled, [=](int64_t first) { fetch_step<kType>(traffic, first); });
 }
 
 template <DataType kType>
-[[gnu::flatten]] float smooth(const float* x, Normalization by, int64_t count, float* t, Traffic traffic) {
-  const auto smoothed = [=](auto at) {
+auto smoothed_values(const float* x, Normalization by, float* t) {
+  return [=](auto at) {
     F32 value = normalized<kType>(x, by, at);
     if (by.scales != nullptr) value *= load<kType>(by.scales, at);
     store_bits(value, t, at);
     return value;
   };
+}
+
+// Markstein's step: the exact remainder corrects the estimate, so ties stay ties, at a fraction of a division's cost.
+auto quick_quotients(const float* t, float scale) {
+  return [=, reciprocal = splat(1 / scale)](auto at) {
+    const F32 value = load_bits<F32>(t, at);
+    const F32 estimate = value * reciprocal;
+    return multiply_add(multiply_add(estimate, splat(-scale), value), reciprocal, estimate);
+  };
+}
+
+template <DataType kType, DataType kScaleType, bool kDivide>
+[[gnu::flatten]] void quantize(const float* x, Normalization by, int64_t count, std::byte* codes, Traffic traffic) {
+  write_codes(count, codes, traffic.past_caches, scaled_values<kType, kScaleType, kDivide>(x, by),
+              [=](int64_t first) { fetch_step<kType>(traffic, first); });
+}
+
+template <DataType kType>
+[[gnu::flatten]] float smooth(const float* x, Normalization by, int64_t count, float* t, Traffic traffic) {
   LargestMagnitude largest;
   in_steps(
-      count, smoothed,
+      count, smoothed_values<kType>(x, by, t),
       [&](int64_t first, const Step& step) {
         fetch_step<kType>(traffic, first);
         for (const F32 value : step) largest.include(value);
@@ -196,20 +234,64 @@ template <DataType kType>
 }
 
 [[gnu::flatten]] void round(const float* t, float scale, int64_t count, std::byte* codes, bool past_caches) {
-  const auto round_all = [=](const auto& quotient) {
+  const auto nothing = [](int64_t /*first*/) {};
+  if (kFusedMultiplyAdd && has_quick_quotients(scale)) {
+    write_codes(count, codes, past_caches, quick_quotients(t, scale), nothing);
+  } else {
     write_codes(
-        count, codes, past_caches, [=](auto at) { return quotient(load_bits<F32>(t, at)); }, [](int64_t /*first*/) {});
-  };
-  if (!kFusedMultiplyAdd || !(scale > 0x1p-60F && scale < 0x1p60F)) {
-    round_all([=](F32 value) { return value / scale; });
-    return;
+        count, codes, past_caches, [=](auto at) { return load_bits<F32>(t, at) / scale; }, nothing);
   }
-  // Markstein's step: the exact remainder corrects the estimate, so ties stay ties, at a fraction of a division's cost.
-  const F32 reciprocal = splat(1 / scale);
-  round_all([=](F32 value) {
-    const F32 estimate = value * reciprocal;
-    return multiply_add(multiply_add(estimate, splat(-scale), value), reciprocal, estimate);
-  });
+}
+
+// Rids a loop of its tests for optional inputs.
+void assume_usual_inputs(const Addition& job, const Normalization& by) {
+  if (job.x1 == nullptr || by.beta == nullptr || job.bias != nullptr || by.zero_points != nullptr)
+    __builtin_unreachable();
+}
+
+template <DataType kType, DataType kScaleType>
+[[gnu::flatten]] Moments add_and_divide(Addition job, Traffic traffic, EarlierRows& shared) {
+  const Normalization by = shared.by;
+  assume_usual_inputs(job, by);
+  const auto scaled = scaled_values<kType, kScaleType, true>(job.x, by);
+  const Output output(shared.codes, shared.past_caches);
+  return add_after<kType>(
+      job, traffic,
+      [=](int64_t first) {
+        Step step;
+        read_step(scaled, first, step);
+        output.put(round_to_int8(step), first);
+      },
+      [=, codes = shared.codes](auto at) { store_bits(round_to_int8(scaled(at)), codes, at); });
+}
+
+template <DataType kType>
+[[gnu::flatten]] Moments add_and_round(Addition job, Traffic traffic, EarlierRows& shared) {
+  Normalization by = shared.by;
+  by.scales = nullptr;
+  assume_usual_inputs(job, by);
+  std::byte* const codes = shared.codes;
+  const auto quotients = quick_quotients(shared.t, shared.scale);
+  const auto smoothed = smoothed_values<kType>(job.x, by, shared.t);
+  const Output output(codes, shared.past_caches);
+  LargestMagnitude largest;
+  const Moments moments = add_after<kType>(
+      job, traffic,
+      [&](int64_t first) {
+        Step step;
+        if (codes != nullptr) {
+          read_step(quotients, first, step);
+          output.put(round_to_int8(step), first);
+        }
+        read_step(smoothed, first, step);
+        for (const F32 value : step) largest.include(value);
+      },
+      [&](auto at) {
+        if (codes != nullptr) store_bits(round_to_int8(quotients(at)), codes, at);
+        largest.include(within(at, smoothed(at)));
+      });
+  shared.largest = largest.value();
+  return moments;
 }
 
 }  // namespace
@@ -224,6 +306,12 @@ void install_norm(Kernels& kernels) {
     norm.multiply[DataType::float32] = quantize<kType, DataType::float32, false>;
     norm.smooth = smooth<kType>;
     norm.round = round;
+    // They need many registers, and have been timed only with AVX-512.
+    if constexpr (kVectorBytes == 64) {
+      norm.add_and_divide[kType] = add_and_divide<kType, kType>;
+      norm.add_and_divide[DataType::float32] = add_and_divide<kType, DataType::float32>;
+      norm.add_and_round = add_and_round<kType>;
+    }
     norm.finish_stores = finish_stores_past_caches;
   });
 }

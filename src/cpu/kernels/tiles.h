@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/activations.h"
-#include "cpu/kernels/lines.h"
+#include "cpu/kernels/direct.h"
 #include "cpu/kernels/tile_sums.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
@@ -14,7 +14,7 @@ class Tiles {
     ProductKernels result{Dot::kCodes * kBlockWords<Dot>, 0, pack_codes<Dot>, nullptr, multiply};
     if constexpr (kIs<Dot, Int8Dot>) result.weight_flip = Dot::kWeightOffset * 0x01010101U;
     if constexpr (kIs<Dot, Int8Dot> && std::is_same_v<typename Dot::Sum, U32>)
-      result.multiply_lines = multiply_lines<Dot>;
+      result.multiply_directly = multiply_directly<Dot>;
     if constexpr (kIs<Dot, FloatDot>) result.pack_values = pack_values<Dot>;
     return result;
   }
@@ -22,7 +22,6 @@ class Tiles {
  private:
   using Operands = U32[Dot::kSteps];
 
-  static constexpr int kPanelVectors = 4;
   static constexpr bool kExpands = Dot::kSteps > 1;
   // Up to this many rows, one tile covers the panel and has registers left to expand each weight as it passes.
   static constexpr int kFewRows = kRegisters == 32 ? (kExpands ? 4 : kRegisterRows) : 2;
@@ -38,14 +37,17 @@ class Tiles {
   [[gnu::flatten, gnu::noinline]] static void multiply_few(const PanelProduct& job, Prefetcher& shared_ahead) {
     const Dot dot(job.table);
     const uint32_t* const panel = job.panel;
+    const int64_t band_stride = job.band_stride;
     const uint32_t* const activations = job.activations;
     Prefetcher ahead = shared_ahead;
-    TileSums<Dot, kRows, kPanelVectors> tile(job, 0, 0);
+    TileSums<Dot, kRows, kPanelBands> tile(job, 0, 0);
     tile.template run<kScaled>([&](int64_t word) {
-      unrolled<kPanelVectors>([&](int vector) {
+      unrolled<kPanelBands>([&](int vector) {
+        const uint32_t* const words = panel + vector * band_stride + word * kLanes;
+        __builtin_prefetch(words + kNearBytes / kWordBytes);
         if (vector * kVectorBytes % kCacheLine == 0) ahead.fetch();
         Operands weights;
-        dot.expand(load_bits<U32>(panel + word * kVectorBytes + vector * kLanes), weights);
+        dot.expand(load_bits<U32>(words), weights);
         unrolled<Dot::kSteps>([&](int step) {
           unrolled<kRows>(
               [&](int row) { tile.add(row, vector, weights[step], activation(activations + word, row, step)); });
@@ -59,13 +61,14 @@ class Tiles {
   [[gnu::flatten, gnu::noinline]] static void expand_panel(const PanelProduct& job, Prefetcher& shared_ahead) {
     const Dot dot(job.table);
     const uint32_t* panel = job.panel;
+    const int64_t band_stride = job.band_stride;
     uint32_t* expanded = job.spare;
     Prefetcher ahead = shared_ahead;
-    for (int64_t word = job.words; word > 0; --word, panel += kVectorBytes, expanded += Dot::kSteps * kVectorBytes) {
-      unrolled<kPanelVectors>([&](int vector) {
+    for (int64_t word = job.words; word > 0; --word, panel += kLanes, expanded += Dot::kSteps * kVectorBytes) {
+      unrolled<kPanelBands>([&](int vector) {
         if (vector % 2 == 0) ahead.fetch();
         Operands weights;
-        dot.expand(load_bits<U32>(panel + vector * kLanes), weights);
+        dot.expand(load_bits<U32>(panel + vector * band_stride), weights);
         unrolled<Dot::kSteps>(
             [&](int step) { store_bits(weights[step], expanded + step * kVectorBytes + vector * kLanes); });
       });
@@ -77,11 +80,12 @@ class Tiles {
   [[gnu::flatten, gnu::noinline]] static void multiply_expanded(const PanelProduct& job, int64_t first_row,
                                                                 Prefetcher& shared_ahead) {
     // FP4's groups are so short that its totals need registers too.
-    constexpr int kVectors = kRegisters == 32 && !(kIs<Dot, Fp4Dot> && kRows > 3) ? kPanelVectors : 2;
+    constexpr int kVectors = kRegisters == 32 && !(kIs<Dot, Fp4Dot> && kRows > 3) ? kPanelBands : 2;
     const uint32_t* const activations = job.activations + first_row * kBlockSteps;
     Prefetcher ahead = shared_ahead;
     for (int64_t column = 0; column < kVectorBytes; column += kVectors * kLanes) {
-      const uint32_t* const expanded = (kExpands ? job.spare : job.panel) + column;
+      const int64_t band_stride = kExpands ? kLanes : job.band_stride;
+      const uint32_t* const operands = (kExpands ? job.spare : job.panel) + column / kLanes * band_stride;
       TileSums<Dot, kRows, kVectors> tile(job, first_row, column);
       tile.fetch_next_totals();
       tile.template run<kScaled>([&](int64_t word) {
@@ -90,8 +94,10 @@ class Tiles {
           const int64_t index = word * Dot::kSteps + step;
           if (step % 2 == 0) __builtin_prefetch(activations + kRows * kBlockSteps + index * kRegisterRows);
           U32 weights[kVectors];
-          unrolled<kVectors>(
-              [&](int vector) { weights[vector] = load_bits<U32>(expanded + index * kVectorBytes + vector * kLanes); });
+          unrolled<kVectors>([&](int vector) {
+            weights[vector] =
+                load_bits<U32>(operands + index * (kExpands ? kVectorBytes : kLanes) + vector * band_stride);
+          });
           unrolled<kRows>([&](int row) {
             const U32 repeated = activation(activations + word, row, step);
             unrolled<kVectors>([&](int vector) { tile.add(row, vector, weights[vector], repeated); });
