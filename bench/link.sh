@@ -22,7 +22,6 @@ tc qdisc add dev near root tbf rate 1gbit burst 256kb latency 50ms
 tc -n far qdisc add dev far root tbf rate 1gbit burst 256kb latency 50ms
 
 # The far rank reaches mpirun over the link too.
-export PMIX_MCA_ptl_tcp_remote_connections=1 PMIX_MCA_ptl_tcp_if_include=10.0.0.0/24
 export PMIX_MCA_ptl_base_remote_connections=1 PMIX_MCA_ptl_base_if_include=10.0.0.0/24
 exec mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl tcp,self \
   --mca btl_tcp_if_include 10.0.0.0/24 -n 1 "$@" : -n 1 ip netns exec far "$@"

@@ -90,7 +90,6 @@ struct NormKernels {
   // These are optional.
   ByFloatType<Overlapped*> add_and_divide;
   Overlapped* add_and_round;
-  void (*finish_stores)();  // makes those that went past the caches visible to other threads
 };
 
 // ---- Quantizers: each call covers a run of one row.
@@ -137,6 +136,9 @@ struct Kernels {
   ProductKernels fp4_product;         // for FP4 on both sides
   Rescale* rescale_integers;
   Rescale* rescale_floats;
+
+  void (*copy_past_caches)(const std::byte* source, int64_t bytes, std::byte* target);
+  void (*finish_stores)();  // makes those that went past the caches visible to other threads
 
   // output = (sum + bias) + residual. The output may be either of the others.
   ByFloatType<void (*)(const std::byte* sum, const float* bias, const std::byte* residual, int64_t count,

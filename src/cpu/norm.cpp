@@ -62,7 +62,7 @@ class Passes {
   Passes(const Passes&) = delete;
   Passes& operator=(const Passes&) = delete;
   ~Passes() {
-    if (size_ >= kLeastUncachedBytes) kernels_.finish_stores();
+    if (size_ >= kLeastUncachedBytes) all_kernels_.finish_stores();
   }
 
   Moments add(int64_t row, bool write_sum) {

@@ -65,10 +65,23 @@ void Codec::combine(std::span<const std::byte* const> runs, Range columns, std::
                    wire);
 }
 
+bool Codec::decodes_past_caches() const {
+  // Such an output will have left the nearer caches before it is read, so fetching its old values would be a waste.
+  constexpr int64_t kLeastBytes = 8 * kMiB;
+  return wire_is_output() && !problem_.bias && !problem_.residual && problem_.output.dense_rows() &&
+         bytes_of(problem_.output.type(), problem_.rows * problem_.columns) >= kLeastBytes;
+}
+
+void Codec::finish_decoding() const {
+  if (decodes_past_caches()) all_kernels_.finish_stores();
+}
+
 void Codec::decode(int64_t row, Range columns, const std::byte* wire) const {
   write_sum(row, columns, [&](std::byte* output) {
     if (wire_is_output()) {
-      std::memcpy(output, wire, bytes_of(problem_.output.type(), columns.size()));
+      const int64_t bytes = bytes_of(problem_.output.type(), columns.size());
+      if (decodes_past_caches()) return all_kernels_.copy_past_caches(wire, bytes, output);
+      std::memcpy(output, wire, bytes);
     } else {
       kernels_.decode(wire, RunScales(problem_, columns).dense(), columns.size(), output);
     }

@@ -23,12 +23,15 @@ class Codec {
   void combine(std::span<const std::byte* const> runs, Range columns, std::byte* wire) const;
   // From the wire to the output.
   void decode(int64_t row, Range columns, const std::byte* wire) const;
+  // Each thread calls this after its last decode().
+  void finish_decoding() const;
 
   // These two take several of those steps at once, for data that need not travel in between.
   void combine_to_output(std::span<const std::byte* const> runs, int64_t row, Range columns) const;
   void exchange_alone(int64_t row, Range columns, const float* product) const;
 
  private:
+  [[nodiscard]] bool decodes_past_caches() const;
   // Calls `fill` with a dense place for a run of the ranks' sum, and makes the output from it.
   template <typename Fill>
   void write_sum(int64_t row, Range columns, const Fill& fill) const;

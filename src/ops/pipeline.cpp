@@ -72,6 +72,7 @@ class Pipeline {
           codec_.decode(row, columns, sums[owner] + (piece - owned.begin) * piece_bytes_);
         });
       }
+      codec_.finish_decoding();
     });
     call_.release();
   }

@@ -132,5 +132,21 @@ TEST_P(Codec, ALayersBiasAndResidualCountOnce) {
   }
 }
 
+TEST_P(Codec, ACopyPastTheCachesTakesAnyAlignmentAndLength) {
+  const qfuse::cpu::Kernels& kernels = kernel_sets().at(GetParam());
+  std::array<std::byte, 300> source{};
+  for (size_t i = 0; i < source.size(); ++i) source[i] = static_cast<std::byte>(i % 251 + 1);
+  for (const int offset : {0, 1, 36, 63}) {
+    for (const int bytes : {0, 5, 64, 127, 300}) {
+      alignas(64) std::array<std::byte, 400> target{};
+      auto expected = target;
+      std::copy_n(source.begin(), bytes, expected.begin() + offset);
+      kernels.copy_past_caches(source.data(), bytes, target.data() + offset);
+      kernels.finish_stores();
+      EXPECT_TRUE(target == expected) << bytes << " bytes at " << offset;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace support

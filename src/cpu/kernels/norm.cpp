@@ -312,7 +312,6 @@ void install_norm(Kernels& kernels) {
       norm.add_and_divide[DataType::float32] = add_and_divide<kType, DataType::float32>;
       norm.add_and_round = add_and_round<kType>;
     }
-    norm.finish_stores = finish_stores_past_caches;
   });
 }
 
