@@ -18,9 +18,9 @@ from interleaved import in_turn
 import qfuse
 
 WIDTH = 64
-# Rounds this short are seldom interrupted.
-REPEATS = 30
-ROUNDS = 201
+# Enough to outweigh the cold caches after each switch between the processes.
+REPEATS = 1000
+ROUNDS = 31
 CALLS = {
     "quantize": "qfuse.quantize(x, 'int8')",
     "linear": "qfuse.linear(q, weight)",

@@ -53,12 +53,9 @@ class Quantized:
                 f"codes has type {stored} and code_type is {code_type!r}, but codes must be uint8 with a code_type, "
                 f"or have one of {', '.join(CODE_TYPE_OF_ARRAY)}"
             )
-        self._adopt(codes, scales, form_of(own_type, granularity), float_type_name(dtype, "dtype"))
-
-    def _adopt(self, codes: Array, scales: Array, form: Form, dtype: str) -> None:
+        self._form = form = form_of(own_type, granularity)
         self._parts = (codes, scales, form.type_number, form.granularity_number)
-        self._form = form
-        self._dtype = dtype
+        self._dtype = float_type_name(dtype, "dtype")
 
     @property
     def codes(self) -> Array:
@@ -141,7 +138,9 @@ class Packed:
 def wrap(codes: Array, scales: Array, form: Form, dtype: str) -> Quantized:
     """For arrays that need no check."""
     result = Quantized.__new__(Quantized)
-    result._adopt(codes, scales, form, dtype)
+    result._parts = (codes, scales, form.type_number, form.granularity_number)
+    result._form = form
+    result._dtype = dtype
     return result
 
 
