@@ -90,6 +90,16 @@ void import_numpy() {
 
 bool is_numpy_array(nb::handle object) { return PyArray_Check(object.ptr()); }
 
+nb::object empty_numpy(const nb::tuple& shape, nb::handle dtype) {
+  std::array<npy_intp, NPY_MAXDIMS> sizes;
+  for (size_t axis = 0; axis < shape.size(); ++axis) sizes.at(axis) = nb::cast<npy_intp>(shape[axis]);
+  PyArray_Descr* description = nullptr;
+  if (PyArray_DescrConverter(dtype.ptr(), &description) == 0) throw nb::python_error();
+  PyObject* const array = PyArray_Empty(static_cast<int>(shape.size()), sizes.data(), description, 0);
+  if (array == nullptr) throw nb::python_error();
+  return nb::steal(array);
+}
+
 View view_of(nb::handle array, const char* name) {
   if (is_numpy_array(array)) return view_of_numpy(reinterpret_cast<PyArrayObject*>(array.ptr()), name);
   if (is_torch_tensor(array)) return view_of_torch(array, name);

@@ -23,6 +23,9 @@ void import_numpy();
 
 bool is_numpy_array(nb::handle object);
 
+// numpy.empty, without its parsing of arguments, which is much of a small call.
+nb::object empty_numpy(const nb::tuple& shape, nb::handle dtype);
+
 View view_of(nb::handle array, const char* name);
 std::optional<View> view_or_none(nb::handle array, const char* name);
 

@@ -154,6 +154,7 @@ NB_MODULE(_native, module) {
   module.def(
       "from_mpi", [](int handle) { return Communicator::from_mpi(handle, interruptible()); }, WithoutGil());
 
+  module.def("empty_numpy", empty_numpy);
   define(module, "quantize", run_quantize);
   define(module, "dequantize", run_dequantize);
   define(module, "pack", run_pack);

@@ -68,10 +68,6 @@ def linear(
     return out
 
 
-def _room_for_sum(x: Array, residual: Array | None, bias: Array | None) -> Array | None:
-    return None if residual is None and bias is None else empty_like(x)
-
-
 def add_norm_quant(
     x: Array,
     gamma: Array,
@@ -91,7 +87,7 @@ def add_norm_quant(
     to add, the second result is `x` itself.
     """
     result = allocate(x, "x", choice("scheme", scheme, TOKEN_FORMS))
-    total = _room_for_sum(x, residual, bias)
+    total = None if residual is None and bias is None else empty_like(x)
     _native.add_norm_quant(
         x,
         residual,
@@ -126,7 +122,7 @@ def add_norm_quant_static(
     `gamma` may span several of x's last dimensions. `scales` and `zero_points` have its shape, or one element.
     """
     codes = empty(x, shape_of(x, "x"), "int8")
-    total = _room_for_sum(x, residual, bias)
+    total = None if residual is None and bias is None else empty_like(x)
     _native.add_norm_quant(
         x, residual, gamma, beta, bias, None, codes, scales, zero_points, total, choice("norm", norm, _NORMS), epsilon
     )

@@ -12,6 +12,7 @@ import numpy as np
 from qfuse import _native
 from qfuse._arrays import Array, empty, float_type_name, shape_of, type_name
 from qfuse._errors import ArgumentError, choice
+from qfuse._native import empty_numpy
 from qfuse._schemes import WEIGHT_FORMS, Form, form_of
 
 CODE_TYPE_OF_ARRAY = {
@@ -169,7 +170,7 @@ def allocate(like: Array, name: str, form: Form) -> Quantized:
     """Room for the quantized form of the argument `like`."""
     if isinstance(like, np.ndarray):
         codes, scales, codes_dtype, scales_dtype, dtype = _numpy_layout(like.shape, like.dtype, name, form)
-        return wrap(np.empty(codes, codes_dtype), np.empty(scales, scales_dtype), form, dtype)
+        return wrap(empty_numpy(codes, codes_dtype), empty_numpy(scales, scales_dtype), form, dtype)
     shape = shape_of(like, name)
     # A traced tensor's sizes may be symbols, which cannot be hashed.
     layout = _torch_layout if type(like) is sys.modules["torch"].Tensor else _torch_layout.__wrapped__
