@@ -244,7 +244,7 @@ template <DataType kType>
 }
 
 // Rids a loop of its tests for optional inputs.
-void assume_usual_inputs(const Addition& job, const Normalization& by) {
+[[maybe_unused]] void assume_usual_inputs(const Addition& job, const Normalization& by) {
   if (job.x1 == nullptr || by.beta == nullptr || job.bias != nullptr || by.zero_points != nullptr)
     __builtin_unreachable();
 }
