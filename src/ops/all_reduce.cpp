@@ -41,7 +41,8 @@ void all_reduce(cpu::Context& context, comm::Call& call, const ExchangeProblem& 
   const Codec codec(context.kernels(), problem);
   const int64_t piece_bytes = problem.piece_bytes();
   const bool plain = problem.kind == ExchangeKind::plain;
-  const auto produce = [&](const Chunk& chunk, Range pieces, std::byte* wire) {
+  const auto encode = [&](const Chunk& chunk, Range pieces, std::byte* wire) {
+    if (pieces.empty()) return;
     context.run_over(pieces, piece_bytes, [&](Range share, const cpu::Worker& /*worker*/) {
       chunk.for_each_run(share, plain ? share.size() : kMostRunPieces, [&](int64_t piece, int64_t row, Range columns) {
         std::byte* const place = wire + piece * piece_bytes;
@@ -55,6 +56,10 @@ void all_reduce(cpu::Context& context, comm::Call& call, const ExchangeProblem& 
         }
       });
     });
+  };
+  const auto produce = [&](const Chunk& chunk, Range unread, std::byte* wire) {
+    encode(chunk, {0, unread.begin}, wire);
+    encode(chunk, {unread.end, chunk.pieces().end}, wire);
   };
   reduce_in_chunks(context, call, codec, produce, plain && input.dense_rows() ? input : Matrix());
 }

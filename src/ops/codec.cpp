@@ -33,10 +33,20 @@ cpu::CodecKernels kernels_of(const cpu::Kernels& kernels, const ExchangeProblem&
   return result;
 }
 
+// Such an output will have left the nearer caches before it is read, so fetching its old values would be a waste.
+bool is_large_and_plain(const ExchangeProblem& problem) {
+  constexpr int64_t kLeastBytes = 8 * kMiB;
+  return !problem.bias && !problem.residual && problem.output.dense_rows() &&
+         bytes_of(problem.output.type(), problem.rows * problem.columns) >= kLeastBytes;
+}
+
 }  // namespace
 
 Codec::Codec(const cpu::Kernels& kernels, const ExchangeProblem& problem)
-    : all_kernels_(kernels), problem_(problem), kernels_(kernels_of(kernels, problem)) {}
+    : all_kernels_(kernels),
+      problem_(problem),
+      kernels_(kernels_of(kernels, problem)),
+      past_caches_(wire_is_output() && is_large_and_plain(problem)) {}
 
 template <typename Fill>
 void Codec::write_sum(int64_t row, Range columns, const Fill& fill) const {
@@ -65,22 +75,15 @@ void Codec::combine(std::span<const std::byte* const> runs, Range columns, std::
                    wire);
 }
 
-bool Codec::decodes_past_caches() const {
-  // Such an output will have left the nearer caches before it is read, so fetching its old values would be a waste.
-  constexpr int64_t kLeastBytes = 8 * kMiB;
-  return wire_is_output() && !problem_.bias && !problem_.residual && problem_.output.dense_rows() &&
-         bytes_of(problem_.output.type(), problem_.rows * problem_.columns) >= kLeastBytes;
-}
-
 void Codec::finish_decoding() const {
-  if (decodes_past_caches()) all_kernels_.finish_stores();
+  if (past_caches_) all_kernels_.finish_stores();
 }
 
 void Codec::decode(int64_t row, Range columns, const std::byte* wire) const {
   write_sum(row, columns, [&](std::byte* output) {
     if (wire_is_output()) {
       const int64_t bytes = bytes_of(problem_.output.type(), columns.size());
-      if (decodes_past_caches()) return all_kernels_.copy_past_caches(wire, bytes, output);
+      if (past_caches_) return all_kernels_.copy_past_caches(wire, bytes, output);
       std::memcpy(output, wire, bytes);
     } else {
       kernels_.decode(wire, RunScales(problem_, columns).dense(), columns.size(), output);

@@ -31,7 +31,6 @@ class Codec {
   void exchange_alone(int64_t row, Range columns, const float* product) const;
 
  private:
-  [[nodiscard]] bool decodes_past_caches() const;
   // Calls `fill` with a dense place for a run of the ranks' sum, and makes the output from it.
   template <typename Fill>
   void write_sum(int64_t row, Range columns, const Fill& fill) const;
@@ -41,6 +40,7 @@ class Codec {
   const cpu::Kernels& all_kernels_;
   const ExchangeProblem& problem_;
   cpu::CodecKernels kernels_;
+  bool past_caches_;  // how decode() writes
 };
 
 }  // namespace qfuse::ops

@@ -28,7 +28,7 @@ void run_alone(cpu::Product& product, const Codec& codec) {
 
 void run_with_peers(cpu::Context& context, comm::Call& call, cpu::Product& product, const Codec& codec) {
   const int64_t piece_bytes = codec.problem().piece_bytes();
-  reduce_in_chunks(context, call, codec, [&](const Chunk& chunk, Range /*pieces*/, std::byte* wire) {
+  reduce_in_chunks(context, call, codec, [&](const Chunk& chunk, Range /*unread*/, std::byte* wire) {
     const auto encode = [&](int64_t row, Range columns, const float* values) {
       if (row + kRowsAhead < chunk.rows.end)
         fetch_to_write(wire + chunk.piece_at(row + kRowsAhead, columns.begin) * piece_bytes,

@@ -33,7 +33,7 @@ class Pipeline {
   using Runs = std::span<const std::byte* const>;
 
   void reduce_in_one_step(const Chunk& whole) {
-    produce_(whole, whole.pieces(), call_.acquire());
+    produce_(whole, {}, call_.acquire());
     call_.post_to_all(whole.pieces().size() * piece_bytes_);
     for_each_received_run(whole, whole.pieces(), [&](Runs runs, int64_t /*offset*/, int64_t row, Range columns) {
       codec_.combine_to_output(runs, row, columns);
@@ -41,12 +41,7 @@ class Pipeline {
   }
 
   void scatter(const Chunk& chunk) {
-    std::byte* const wire = call_.acquire();
-    const Range all = chunk.pieces();
-    const Range unsent = own_values_ ? chunk.owned_by(call_.rank(), ranks_) : Range{};
-    for (const Range pieces : {Range{0, unsent.begin}, Range{unsent.end, all.end}}) {
-      if (!pieces.empty()) produce_(chunk, pieces, wire);
-    }
+    produce_(chunk, own_values_ ? chunk.owned_by(call_.rank(), ranks_) : Range{}, call_.acquire());
     call_.post([&](int owner) {
       const Range pieces = chunk.owned_by(owner, ranks_);
       return Range{pieces.begin * piece_bytes_, pieces.end * piece_bytes_};

@@ -8,10 +8,10 @@
 
 namespace qfuse::ops {
 
-// Puts this rank's values for some pieces of a chunk on the wire: without `own_values`, always all of them.
-using Produce = FunctionRef<void(const Chunk& chunk, Range pieces, std::byte* wire)>;
+// Puts this rank's values for a chunk on the wire. It may leave out the pieces in `unread`.
+using Produce = FunctionRef<void(const Chunk& chunk, Range unread, std::byte* wire)>;
 
-// With `own_values`, a plain exchange's dense input, the pieces that stay on this rank need not be produced.
+// With `own_values`, a plain exchange's dense input, the pieces that stay on this rank are read from there.
 // A chunk's output is written only after it has been produced, so the two may share memory.
 void reduce_in_chunks(cpu::Context& context, comm::Call& call, const Codec& codec, Produce produce,
                       const Matrix& own_values = {});
