@@ -74,7 +74,7 @@ class Passes {
   // For whole rows.
   void run_all(Range rows) {
     normalize_by(add(rows.begin, true));
-    if (NormKernels::Overlapped* const kernel = overlapped_kernel()) run_overlapped({rows.begin + 1, rows.end}, kernel);
+    run_overlapped({rows.begin + 1, rows.end});
     while (true) {
       for (int index = 0; index < problem_.output_count; ++index) quantize(index, 0);
       if (row_ + 1 == rows.end) return;
@@ -135,29 +135,34 @@ class Passes {
     return moments;
   }
 
-  [[nodiscard]] NormKernels::Overlapped* overlapped_kernel() const {
+  // Where a kernel allows it, adds these rows and finishes all before the last, which it leaves as add() and
+  // normalize_by() would. Otherwise it does nothing.
+  void run_overlapped(Range rows) {
     const NormOutput& output = problem_.outputs.front();
     const bool usual = problem_.output_count == 1 && problem_.x1 && !problem_.bias && !output.zero_points &&
                        output.result.codes.type() == DataType::int8 && output.result.codes.dense_rows();
-    if (!usual) return nullptr;
-    if (output.quantization == Quantization::static_divide) return kernels_.add_and_divide[output.scales.type()];
-    return needs_largest_of_row(output) && !output.scales ? kernels_.add_and_round : nullptr;
-  }
-
-  // Adds these rows and finishes all before the last, which it leaves as add() and normalize_by() would.
-  void run_overlapped(Range rows, NormKernels::Overlapped* kernel) {
-    const auto& result = problem_.outputs.front().result;
-    const bool dynamic = needs_largest_of_row(problem_.outputs.front());
+    if (!usual || kernels_.add_and_round == nullptr) return;
     static constinit std::array<float, kRunLength> zeros{};
     if (!problem_.beta) by_.front().beta = reinterpret_cast<const std::byte*>(zeros.data());
-    EarlierRows earlier{{}, nullptr, past_caches(result.codes), scratch_.t.data(), 1, 0};
+    EarlierRows earlier{{}, nullptr, past_caches(output.result.codes), scratch_.t.data(), 1, 0};
+    if (output.quantization == Quantization::static_divide) {
+      overlap_static_scales(rows, output, earlier);
+    } else if (needs_largest_of_row(output) && !output.scales) {
+      overlap_dynamic_scales(rows, output.result, earlier);
+    }
+  }
+
+  void overlap_static_scales(Range rows, const NormOutput& output, EarlierRows& earlier) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      earlier.by = by_.front();
-      if (!dynamic) earlier.codes = result.codes.at(row - 1, 0);
-      normalize_by(add_with(row, true, [&](Addition job) {
-        return kernel(job, {{}, past_caches(problem_.sum)}, earlier);
-      }));
-      if (!dynamic) continue;
+      earlier.codes = output.result.codes.at(row - 1, 0);
+      add_overlapped(row, kernels_.add_and_divide[output.scales.type()], earlier);
+    }
+  }
+
+  // A row's scale is known one turn after it was added, so its codes are written in the turn after that.
+  void overlap_dynamic_scales(Range rows, const QuantizedMatrix& result, EarlierRows& earlier) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      add_overlapped(row, kernels_.add_and_round, earlier);
       earlier.codes = result.codes.at(row - 1, 0);
       earlier.scale = int8_scale(earlier.largest);
       RunQuantizer(all_kernels_, result, problem_.width, nullptr).write_scale(row - 1, 0, earlier.scale);
@@ -165,6 +170,13 @@ class Passes {
       kernels_.round(earlier.t, earlier.scale, columns_.size(), std::exchange(earlier.codes, nullptr),
                      earlier.past_caches);
     }
+  }
+
+  void add_overlapped(int64_t row, NormKernels::Overlapped* kernel, EarlierRows& earlier) {
+    earlier.by = by_.front();
+    normalize_by(add_with(row, true, [&](Addition job) {
+      return kernel(job, {{}, past_caches(problem_.sum)}, earlier);
+    }));
   }
 
   float round(int index, float largest) {
