@@ -87,7 +87,7 @@ struct NormKernels {
   ByFloatType<Quantize*> multiply;
   Smooth* smooth;
   Round* round;
-  // These are optional.
+  // A set has both of these or neither.
   ByFloatType<Overlapped*> add_and_divide;
   Overlapped* add_and_round;
 };
@@ -130,6 +130,7 @@ struct Kernels {
   int64_t panel_columns;
   PackPanel* pack_plain;       // from [k][n]
   PackPanel* pack_transposed;  // from [n][k]
+  TransposeWords* transpose_words;
   ProductKernels int8_product;
   ProductKernels float8_product;
   ProductKernels fp4_weight_product;  // for any activations

@@ -24,11 +24,16 @@ bool all_moderate(const uint32_t* exponents, int64_t words) {
   return is_moderate(least) && is_moderate(most);
 }
 
-void gather_exponents(const Matrix& codes, Range columns, Range groups, int64_t panel_columns, uint32_t* exponents) {
+void gather_exponents(const Kernels& kernels, const Matrix& codes, Range columns, Range groups, uint32_t* exponents) {
+  const int64_t panel_columns = kernels.panel_columns;
   const int64_t stride = columns.size() > 1 ? codes.at(columns.begin + 1, 0) - codes.at(columns.begin, 0) : 0;
-  for (int64_t word = 0; word * kWordBytes < groups.size(); ++word, exponents += panel_columns) {
+  const bool regular = columns.size() == panel_columns && codes.dense_rows();
+  // A vector holds as many scales as a panel has columns.
+  int64_t word = regular ? groups.size() / panel_columns * panel_columns / kWordBytes : 0;
+  if (word > 0) kernels.transpose_words(codes.at(columns.begin, groups.begin), stride, panel_columns, word, exponents);
+  for (exponents += word * panel_columns; word * kWordBytes < groups.size(); ++word, exponents += panel_columns) {
     const Range four = groups.slice(word, kWordBytes);
-    if (four.size() == kWordBytes && columns.size() == panel_columns && codes.dense_rows()) {
+    if (regular && four.size() == kWordBytes) {
       const std::byte* const first = codes.at(columns.begin, four.begin);
       for (int64_t i = 0; i < panel_columns; ++i) std::memcpy(exponents + i, first + i * stride, kWordBytes);
       continue;

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "core/matrix.h"
-#include "cpu/product_kernels.h"
+#include "cpu/kernels.h"
 
 namespace qfuse::cpu {
 
@@ -21,7 +21,7 @@ constexpr bool is_moderate(uint8_t code) {
 bool all_moderate(const uint32_t* exponents, int64_t words);
 
 // From the rows `columns` of `codes` to a panel. What is missing becomes a scale of 1.
-void gather_exponents(const Matrix& codes, Range columns, Range groups, int64_t panel_columns, uint32_t* exponents);
+void gather_exponents(const Kernels& kernels, const Matrix& codes, Range columns, Range groups, uint32_t* exponents);
 
 // For scales of any size: sums each group by itself, and scales it in a wider type. `sums` has room for the job's rows.
 void multiply_with_extreme_scales(const ProductKernels& kernels, const PanelProduct& job, int64_t panel_columns,

@@ -58,6 +58,7 @@ void PackedActivations::aim(PanelProduct& job, int64_t row, int64_t depth) const
   const int64_t skipped = depth % kernels_.block_depth;
   const int64_t group = groups_per_block_ == 0 ? 0 : skipped / problem_.weight_groups.depth;
   job.activations = operands_ + index * kBlockSteps + bytes_of(problem_.weights.type, skipped) / kWordBytes;
+  job.rows_per_block = rows_.size();
   job.row_starts = starts_ + index * starts_per_block_ + group;
   job.row_scales = scales_ + index * groups_per_block_ + group;
 }

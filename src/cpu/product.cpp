@@ -26,8 +26,8 @@ struct ProductScratch {
 
   Array<uint32_t, kBlockSteps * kMaxPanelColumns> panel;
   Array<uint32_t, kBlockSteps * kMaxPanelColumns> spare;
-  Array<uint32_t, kMaxBlockGroups / kWordBytes * kMaxPanelColumns> exponents;
-  Array<float, kMaxBlockDepth / kBlockSide> block_scales;
+  Array<uint32_t, kMostWindowDepth / kMxDepth / kWordBytes * kMaxPanelColumns> exponents;
+  Array<float, kMostWindowDepth / kBlockSide> block_scales;
   Array<uint32_t, kMostTileColumns> bias;
   Array<float, kMostTileColumns> column_scales;
   Array<uint32_t, kMostTileElements + kMostTileRows * kTotalsGap> totals;
@@ -47,6 +47,7 @@ class Product::Task {
     job_.scaling = groups.depth == 0 ? Scaling::none : groups.mx() ? Scaling::mx : Scaling::block;
     job_.group_words = words_in(groups.depth);
     job_.block_scales = scratch_.block_scales.data();
+    job_.exponents = scratch_.exponents.data();
     job_.spare = scratch_.spare.data();
   }
 
@@ -94,7 +95,9 @@ class Product::Task {
       const Range strip = strip_at(step);
       const Range window = window_at(step);
       const Range tile = columns.slice((strip.begin - columns.begin) / blocking_.tile_columns, blocking_.tile_columns);
-      add_window(strip, window, &scratch_.totals[strip.begin - tile.begin]);
+      uint32_t* const totals = &scratch_.totals[strip.begin - tile.begin];
+      const int64_t reached = blocking_.whole_windows ? add_at_once(strip, window, totals) : window.begin;
+      add_by_slabs(strip, {reached, window.end}, totals);
       if (window.end == problem_.k && strip.end == tile.end) finish(tile, sink);
     }
   }
@@ -103,12 +106,29 @@ class Product::Task {
     return ceil_div(bytes_of(problem_.weights.type, depth), kWordBytes);
   }
 
-  void add_window(Range strip, Range window, uint32_t* totals) {
+  // For a strip of one panel. Returns the depth that it has reached.
+  int64_t add_at_once(Range strip, Range window, uint32_t* totals) {
+    const bool packed = weights_.is_packed();
+    // Lines have no padding, so their ragged edges are left over.
+    const Range depths{window.begin, packed ? window.end : window.end / kBlockSide * kBlockSide};
+    if (depths.empty() || (!packed && strip.size() < panel_columns_) || !aim_scales(strip, depths)) return window.begin;
+    aim_activations(depths);
+    job_.totals = totals;
+    if (packed) {
+      job_.panel = weights_.codes(strip, depths, nullptr, nullptr, ahead_);
+      product_.kernels_.multiply(job_, ahead_);
+    } else {
+      weights_.aim(job_, strip.begin, depths.begin);
+      product_.kernels_.multiply_lines(job_);
+    }
+    if (worker_.is_caller()) poll_();
+    return depths.end;
+  }
+
+  void add_by_slabs(Range strip, Range window, uint32_t* totals) {
     for (int64_t slab = 0; slab * blocking_.slab_depth < window.size(); ++slab) {
       const Range depths = window.slice(slab, blocking_.slab_depth);
-      product_.activations_.aim(job_, rows_.begin, depths.begin);
-      job_.words = words_in(depths.size());
-      job_.first = depths.begin == 0;
+      aim_activations(depths);
       for (int64_t panel = 0; panel * panel_columns_ < strip.size(); ++panel) {
         job_.totals = totals + panel * panel_columns_;
         add_panel(strip.slice(panel, panel_columns_), depths);
@@ -118,20 +138,29 @@ class Product::Task {
   }
 
   void add_panel(Range columns, Range depths) {
-    const GroupScales& scales = problem_.weight_groups;
     job_.panel = weights_.codes(columns, depths, scratch_.panel.data(), spare_bytes(), ahead_);
+    if (aim_scales(columns, depths)) return product_.kernels_.multiply(job_, ahead_);
+    multiply_with_extreme_scales(product_.kernels_, job_, panel_columns_, scratch_.group_sums.data());
+  }
+
+  void aim_activations(Range depths) {
+    product_.activations_.aim(job_, rows_.begin, depths.begin);
+    job_.words = words_in(depths.size());
+    job_.first = depths.begin == 0;
+  }
+
+  // Returns whether the scales are moderate.
+  bool aim_scales(Range columns, Range depths) {
+    const GroupScales& scales = problem_.weight_groups;
     if (job_.scaling == Scaling::block) {
       // A panel lies within one block of columns.
       read_floats(kernels_, scales.values, columns.begin / kBlockSide, scales.groups_of(depths),
                   scratch_.block_scales.data());
-    } else if (job_.scaling == Scaling::mx) {
-      job_.exponents = weights_.exponents(columns, depths, scratch_.exponents.data());
-      const int64_t words = ceil_div(depths.size(), kWordBytes * kMxDepth) * panel_columns_;
-      if (!product_.activations_.scales_are_moderate() || !all_moderate(job_.exponents, words)) {
-        return multiply_with_extreme_scales(product_.kernels_, job_, panel_columns_, scratch_.group_sums.data());
-      }
     }
-    product_.kernels_.multiply(job_, ahead_);
+    if (job_.scaling != Scaling::mx) return true;
+    job_.exponents = weights_.exponents(columns, depths, scratch_.exponents.data());
+    const int64_t words = ceil_div(depths.size(), kWordBytes * kMxDepth) * panel_columns_;
+    return product_.activations_.scales_are_moderate() && all_moderate(job_.exponents, words);
   }
 
   void finish(Range tile, Sink sink) {
@@ -196,9 +225,11 @@ void Product::compute_band(Range rows, Range columns, Sink sink, Poll poll) {
   const Blocking blocking = choose_blocking({.rows = rows.size(),
                                              .columns = columns.size(),
                                              .block_depth = kernels_.block_depth,
+                                             .few_rows = kernels_.few_rows,
                                              .panel_columns = context_.kernels().panel_columns,
                                              .weight_bits = bits_of(problem_.weights.type),
                                              .packed = weights_.is_packed(),
+                                             .in_lines = weights_.is_in_lines() && kernels_.multiply_lines != nullptr,
                                              .runs_along_k = weights_.runs_along_k()},
                                             threads);
 

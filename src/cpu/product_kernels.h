@@ -38,10 +38,15 @@ enum class Scaling : uint8_t { none, block, mx };
 
 // totals += activations x panel, for all or part of one block along k. Totals are int32 for int8 codes, else fp32.
 // Where along k the work is cut, at a multiple of 128 elements, changes no bit.
+//
+// With few rows a block is too little work for a call, so such a job may start with a block and go on over many.
 struct PanelProduct {
   const uint32_t* activations;  // kBlockSteps words for each row
+  int64_t rows_per_block;       // in the activations, and in their scales and starts
   const uint32_t* panel;
   int64_t band_stride;
+  const std::byte* lines;  // for multiply_lines, in place of a panel: a whole number of vectors from each column
+  int64_t line_stride;
   const CodeTable* table;  // the panel's
   int64_t rows;
   int64_t words;
@@ -79,18 +84,24 @@ struct DirectProduct {
 // One way to multiply. Both packers take one row of one block, padded with zeros to a multiple of 16 words.
 struct ProductKernels {
   int64_t block_depth;
+  int64_t few_rows;      // the most that count as few
   uint32_t weight_flip;  // panels hold the weights' words XOR this
   // For codes as wide as the weights'. Returns what the row's totals must gain.
   uint32_t (*pack_codes)(const std::byte* codes, int64_t words, const CodeTable*, uint32_t* packed, uint32_t* starts);
   // For bf16 values, where the arithmetic is in floats.
   void (*pack_values)(const uint16_t* values, int64_t words, uint32_t* packed);
   void (*multiply)(const PanelProduct&, Prefetcher&);
-  void (*multiply_directly)(const DirectProduct&) = nullptr;  // optional
+  // Optional, for weights as given. The first takes few rows.
+  void (*multiply_lines)(const PanelProduct&) = nullptr;
+  void (*multiply_directly)(const DirectProduct&) = nullptr;
 };
 
 // Makes a panel from whole columns of codes; `bytes`, the length of each, is a multiple of panel_columns.
 using PackPanel = void(const std::byte* codes, int64_t stride, int64_t bytes, uint32_t flip, uint32_t* panel,
                        int64_t band_stride, Prefetcher&);
+
+// From a line of words for each column to [word][panel_columns]. Both counts are multiples of a band's width.
+using TransposeWords = void(const std::byte* lines, int64_t stride, int64_t columns, int64_t words, uint32_t* result);
 
 // Turns totals into ((total + row_offset + bias) * column_scale) * row_scale, as fp32, in place.
 using Rescale = void(uint32_t* totals, int64_t count, uint32_t row_offset, const uint32_t* bias,

@@ -55,7 +55,8 @@ Buffer pack_weights(Context& context, const ProductProblem& problem) {
 }
 
 WeightPanels::WeightPanels(const Kernels& kernels, const ProductProblem& problem)
-    : problem_(problem),
+    : kernels_(kernels),
+      problem_(problem),
       weights_(problem.weights),
       width_(kernels.panel_columns),
       pack_(weights_.transposed ? kernels.pack_transposed : kernels.pack_plain),
@@ -70,8 +71,13 @@ int64_t WeightPanels::band_stride() const {
   return (is_packed() ? stride_ / kWordBytes : kBlockSteps) * (width_ / kPanelBands);
 }
 
+void WeightPanels::aim(PanelProduct& job, int64_t column, int64_t depth) const {
+  job.lines = start_of(window({column, column}, {depth, depth}));
+  job.line_stride = stride_;
+}
+
 bool WeightPanels::can_be_read_directly() const {
-  return !is_packed() && (weights_.transposed ? !is_nz() : problem_.k % kWordBytes == 0);
+  return is_in_lines() || (!is_packed() && !weights_.transposed && problem_.k % kWordBytes == 0);
 }
 
 void WeightPanels::aim(DirectProduct& job, int64_t column) const {
@@ -122,7 +128,7 @@ void WeightPanels::make_panel(Range columns, Range depths, uint32_t* panel, int6
 const uint32_t* WeightPanels::exponents(Range columns, Range depths, uint32_t* panel) const {
   if (is_packed())
     return reinterpret_cast<const uint32_t*>(weights_.data + exponents_offset(columns.begin, depths.begin));
-  gather_exponents(problem_.weight_groups.values, columns, problem_.weight_groups.groups_of(depths), width_, panel);
+  gather_exponents(kernels_, problem_.weight_groups.values, columns, problem_.weight_groups.groups_of(depths), panel);
   return panel;
 }
 

@@ -19,13 +19,17 @@ class WeightPanels {
   [[nodiscard]] bool runs_along_k() const { return is_packed() || weights_.transposed != is_nz(); }
   [[nodiscard]] bool is_packed() const { return weights_.layout == Weights::Layout::packed; }
 
-  // These take at most a panel's columns and a block's depths, and return `panel` unless the weights are packed.
-  // `spare` is as large as a panel.
+  // These take at most a panel's columns, and return `panel` unless the weights are packed. Codes that are not packed
+  // come a block at a time, and `spare` is as large as a panel.
   const uint32_t* codes(Range columns, Range depths, uint32_t* panel, std::byte* spare, Prefetcher& ahead) const;
   const uint32_t* exponents(Range columns, Range depths, uint32_t* panel) const;
 
   // In words, for the panels that codes() returns.
   [[nodiscard]] int64_t band_stride() const;
+
+  // Whether each column is one run of memory, and the weights' part of a job for multiply_lines.
+  [[nodiscard]] bool is_in_lines() const { return weights_.layout == Weights::Layout::lines && weights_.transposed; }
+  void aim(PanelProduct& job, int64_t column, int64_t depth) const;
 
   // Whether a DirectProduct can take these weights, and the weights' part of one that starts at a column.
   [[nodiscard]] bool can_be_read_directly() const;
@@ -55,6 +59,7 @@ class WeightPanels {
   [[nodiscard]] const std::byte* start_of(const Window& window) const;
   void stage(const Window& window, int64_t lines, int64_t line_bytes, std::byte* codes) const;
 
+  const Kernels& kernels_;
   const ProductProblem& problem_;
   const Weights& weights_;
   int64_t width_;

@@ -75,6 +75,16 @@ TEST_P(Product, IsExactAcrossTilesAndThreads) {
   }
 }
 
+// Few rows take many blocks in one call. The ragged end of k, a last narrow panel and a second window are left over.
+TEST_P(Product, IsExactForFewRowsOfManyBlocks) {
+  for (const auto* name : {"int8 token", "hif8 token", "e4m3 block", "mxfp8", "mxfp4", "mxfp8 x mxfp4"}) {
+    for (const auto [m, k, n] : {std::array{1, 16900, 65}, {2, 2048, 64}, {3, 2210, 67}, {4, 384, 130}}) {
+      const MatmulCase given = fp32_case(mode_named(name), m, k, n);
+      expect_exact(context(), given, given.layer());
+    }
+  }
+}
+
 TEST_P(Product, StaysWithinTheBoundForAnyCodes) {
   for (const Mode& mode : modes()) {
     MatmulCase given = fp32_case(mode, 9, 300, 70, Values::any);
@@ -100,7 +110,7 @@ TEST_P(Product, ARowsBitsDependOnNeitherBatchNorThreadsNorLayout) {
     const MatmulCase whole = fp32_case(mode, 301, 600, 70, Values::any);
     const Layer layer = whole.layer();
     const Array all = run_native(context(), whole, layer);
-    for (const int64_t rows : {1, 4, 18}) {
+    for (const int64_t rows : {1, 2, 4, 18}) {
       MatmulCase part = fp32_case(mode, rows, whole.k, whole.n);
       Layer first_rows{{{rows, whole.k}, mode.x}, layer.weight};
       std::copy_n(layer.x.codes.values.begin(), first_rows.x.codes.size(), first_rows.x.codes.values.begin());
@@ -152,24 +162,39 @@ TEST_P(Product, ReadsBothEndsOfE8M0) {
 
 TEST_P(Product, ExtremeMxScalesMixWithModerateOnes) {
   for (const auto* name : {"mxfp8", "mxfp4", "mxfp8 x mxfp4"}) {
-    const MatmulCase given = fp32_case(mode_named(name), 8, 700, 70);
-    Layer layer = given.layer();
-    for (int64_t row = 0; row < layer.x.scales.rows(); ++row) layer.x.scales.at(row, 3) *= 0x1p-120;
-    for (int64_t row = 0; row < layer.weight.scales.rows(); ++row) layer.weight.scales.at(row, 3) *= 0x1p120;
-    layer.x.scales.at(2, 17) = NAN;
-    layer.weight.scales.at(66, 0) = NAN;
-    expect_exact(context(), given, layer);
+    for (const int64_t rows : {2, 8}) {
+      const MatmulCase given = fp32_case(mode_named(name), rows, 700, 70);
+      Layer layer = given.layer();
+      for (int64_t row = 0; row < layer.x.scales.rows(); ++row) layer.x.scales.at(row, 3) *= 0x1p-120;
+      for (int64_t row = 0; row < layer.weight.scales.rows(); ++row) layer.weight.scales.at(row, 3) *= 0x1p120;
+      layer.x.scales.at(1, 17) = NAN;
+      layer.weight.scales.at(66, 0) = NAN;
+      expect_exact(context(), given, layer);
+    }
+  }
+}
+
+TEST_P(Product, OneExtremeWeightScaleIsFoundInAnyBlock) {
+  for (const auto* name : {"mxfp8", "mxfp4"}) {
+    for (const int64_t group : {0, 37, 63, 69}) {
+      const MatmulCase given = fp32_case(mode_named(name), 1, 2240, 64);
+      Layer layer = given.layer();
+      layer.weight.scales.at(63, group) = NAN;
+      expect_exact(context(), given, layer);
+    }
   }
 }
 
 TEST_P(Product, NanAndInfinityReachOnlyTheOutputsThatTheyFeed) {
   for (const auto* name : {"e5m2 token", "hif8 token", "hif8 block", "e4m3 x e5m2 mx"}) {
-    const MatmulCase given = fp32_case(mode_named(name), 7, 133, 35);
-    Layer layer = given.layer();
-    layer.x.codes.at(1, 132) = NAN;
-    layer.weight.codes.at(3, 0) = NAN;
-    layer.weight.codes.at(34, 132) = -INFINITY;
-    expect_exact(context(), given, layer);
+    for (const int64_t rows : {2, 7}) {
+      const MatmulCase given = fp32_case(mode_named(name), rows, 133, 67);
+      Layer layer = given.layer();
+      layer.x.codes.at(1, 132) = NAN;
+      layer.weight.codes.at(3, 0) = NAN;
+      layer.weight.codes.at(34, 132) = -INFINITY;
+      expect_exact(context(), given, layer);
+    }
   }
 }
 

@@ -9,26 +9,29 @@ class ByteLookup {
  public:
   static constexpr int kPairs = 2;
 
-  explicit ByteLookup(const CodeTable& table) : negative_zero_is_nan_(table.negative_zero_is_nan) {
+  // Code 0 is masked out, which leaves the first entry to code 0x80: -0, or HiFloat8's NaN.
+  explicit ByteLookup(const CodeTable& table) {
     unrolled<2>([&](int part) {
       low_[part] = load_bits<U32>(table.low_bytes.data() + part * kVectorBytes);
       high_[part] = load_bits<U32>(table.high_bytes.data() + part * kVectorBytes);
     });
+    const uint32_t first = table.bf16[0x80];
+    low_[0] |= U32{first & 0xFF};
+    high_[0] |= U32{first >> 8};
   }
 
   void operator()(U32 words, U32 (&pairs)[kPairs]) const {
     join_bytes(look_up(low_, words), look_up(high_, words) | (words & 0x80808080), pairs[0], pairs[1]);
-    if (negative_zero_is_nan_) make_negative_zero_nan(pairs);
   }
 
  private:
   static U32 look_up(const U32 (&bytes)[2], U32 codes) {
-    return as<U32>(_mm512_permutex2var_epi8(raw(bytes[0]), raw(codes), raw(bytes[1])));
+    const __mmask64 nonzero = _mm512_test_epi8_mask(raw(codes), raw(codes));
+    return as<U32>(_mm512_maskz_permutex2var_epi8(nonzero, raw(bytes[0]), raw(codes), raw(bytes[1])));
   }
 
   U32 low_[2];
   U32 high_[2];
-  bool negative_zero_is_nan_;
 };
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

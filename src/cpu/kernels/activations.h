@@ -8,6 +8,11 @@ namespace qfuse::cpu::QFUSE_TARGET {
 template <typename Dot>
 constexpr int64_t kBlockWords = kBlockSteps / Dot::kSteps;
 
+template <typename Dot>
+U32 activation(const uint32_t* at_word, int row, int step) {
+  return splat(at_word[row * kBlockSteps + step * kBlockWords<Dot>]);
+}
+
 // Each group of four words starts from minus what the weights' offset will add to it.
 template <typename Dot>
 void write_starts(const U32 (&operands)[Dot::kSteps], uint32_t* starts) {

@@ -5,12 +5,6 @@
 namespace qfuse::cpu::QFUSE_TARGET {
 namespace {
 
-template <typename Element, typename Pair>
-void load_interleaved(const std::byte* first_row, int64_t stride, U32 (&result)[4]) {
-  unrolled<4>([&](int row) { result[row] = load_bits<U32>(first_row + row * stride); });
-  interleave<Element, Pair>(result);
-}
-
 [[gnu::flatten]] void pack_plain(const std::byte* codes, int64_t stride, int64_t bytes, uint32_t flip, uint32_t* panel,
                                  int64_t band_stride, Prefetcher& shared_ahead) {
   Prefetcher ahead = shared_ahead;
@@ -25,29 +19,15 @@ void load_interleaved(const std::byte* first_row, int64_t stride, U32 (&result)[
   shared_ahead = ahead;
 }
 
-// Transposes kLanes columns by kLanes words.
-void transpose_square(const std::byte* codes, int64_t stride, uint32_t flip, uint32_t* band, Prefetcher& ahead) {
-  U32 words[kParts][4];
-  unrolled<kParts>([&](int part) {
-    load_interleaved<uint32_t, uint64_t>(codes + 4 * stride * part, stride, words[part]);
-    if (part % 2 == 0) unrolled<(kParts + 1) / 2>([&](int) { ahead.fetch(); });
-  });
-  unrolled<4>([&](int i) {
-    U32 square[kParts];
-    unrolled<kParts>([&](int part) { square[part] = words[part][i]; });
-    transpose_128(square);
-    unrolled<kParts>([&](int part) { store_bits(square[part] ^ flip, band + (4 * part + i) * kLanes); });
-    if (kParts == 4) ahead.fetch();
-  });
-}
-
 [[gnu::flatten]] void pack_transposed(const std::byte* codes, int64_t stride, int64_t bytes, uint32_t flip,
                                       uint32_t* panel, int64_t band_stride, Prefetcher& shared_ahead) {
   Prefetcher ahead = shared_ahead;
   for (int64_t band = 0; band < kPanelBands; ++band) {
     for (int64_t first = 0; first < bytes; first += kVectorBytes) {
-      transpose_square(codes + band * kLanes * stride + first, stride, flip,
-                       panel + band * band_stride + first / kWordBytes * kLanes, ahead);
+      uint32_t* const square = panel + band * band_stride + first / kWordBytes * kLanes;
+      transpose_square(
+          codes + band * kLanes * stride + first, stride,
+          [&](int64_t word, U32 vector) { store_bits(vector ^ flip, square + word * kLanes); }, [&] { ahead.fetch(); });
     }
   }
   shared_ahead = ahead;
@@ -59,6 +39,7 @@ void install_packing(Kernels& kernels) {
   kernels.panel_columns = kPanelBands * kLanes;
   kernels.pack_plain = pack_plain;
   kernels.pack_transposed = pack_transposed;
+  kernels.transpose_words = transpose_words;
 }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

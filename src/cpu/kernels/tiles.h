@@ -3,7 +3,7 @@
 
 #include "cpu/kernels/activations.h"
 #include "cpu/kernels/direct.h"
-#include "cpu/kernels/tile_sums.h"
+#include "cpu/kernels/few_rows.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
 
@@ -11,10 +11,12 @@ template <typename Dot>
 class Tiles {
  public:
   static ProductKernels kernels() {
-    ProductKernels result{Dot::kCodes * kBlockWords<Dot>, 0, pack_codes<Dot>, nullptr, multiply};
+    ProductKernels result{Dot::kCodes * kBlockWords<Dot>, kFewRows, 0, pack_codes<Dot>, nullptr, multiply};
     if constexpr (kIs<Dot, Int8Dot>) result.weight_flip = Dot::kWeightOffset * 0x01010101U;
     if constexpr (kIs<Dot, Int8Dot> && std::is_same_v<typename Dot::Sum, U32>)
       result.multiply_directly = multiply_directly<Dot>;
+    // With shorter vectors the arithmetic is the limit, and making a panel first costs nothing more.
+    if constexpr (!kIs<Dot, Int8Dot> && kVectorBytes >= 32) result.multiply_lines = multiply_lines;
     if constexpr (kIs<Dot, FloatDot>) result.pack_values = pack_values<Dot>;
     return result;
   }
@@ -28,34 +30,6 @@ class Tiles {
 
   // From this many, a tile's share of the prefetches is so small that it can come in one burst, outside its loop.
   static constexpr int kManyRows = 96;
-
-  static U32 activation(const uint32_t* at_word, int row, int step) {
-    return splat(at_word[row * kBlockSteps + step * kBlockWords<Dot>]);
-  }
-
-  template <int kRows, bool kScaled>
-  [[gnu::flatten, gnu::noinline]] static void multiply_few(const PanelProduct& job, Prefetcher& shared_ahead) {
-    const Dot dot(job.table);
-    const uint32_t* const panel = job.panel;
-    const int64_t band_stride = job.band_stride;
-    const uint32_t* const activations = job.activations;
-    Prefetcher ahead = shared_ahead;
-    TileSums<Dot, kRows, kPanelBands> tile(job, 0, 0);
-    tile.template run<kScaled>([&](int64_t word) {
-      unrolled<kPanelBands>([&](int vector) {
-        const uint32_t* const words = panel + vector * band_stride + word * kLanes;
-        __builtin_prefetch(words + kNearBytes / kWordBytes);
-        if (vector * kVectorBytes % kCacheLine == 0) ahead.fetch();
-        Operands weights;
-        dot.expand(load_bits<U32>(words), weights);
-        unrolled<Dot::kSteps>([&](int step) {
-          unrolled<kRows>(
-              [&](int row) { tile.add(row, vector, weights[step], activation(activations + word, row, step)); });
-        });
-      });
-    });
-    shared_ahead = ahead;
-  }
 
   // Into the job's spare memory, as [word][step][column].
   [[gnu::flatten, gnu::noinline]] static void expand_panel(const PanelProduct& job, Prefetcher& shared_ahead) {
@@ -99,7 +73,7 @@ class Tiles {
                 load_bits<U32>(operands + index * (kExpands ? kVectorBytes : kLanes) + vector * band_stride);
           });
           unrolled<kRows>([&](int row) {
-            const U32 repeated = activation(activations + word, row, step);
+            const U32 repeated = activation<Dot>(activations + word, row, step);
             unrolled<kVectors>([&](int vector) { tile.add(row, vector, weights[vector], repeated); });
           });
         });
@@ -112,7 +86,7 @@ class Tiles {
   static void cover(const PanelProduct& job, Prefetcher& ahead) {
     if (job.rows <= kFewRows) {
       unrolled<kFewRows>([&](auto index) {
-        if (job.rows == index + 1) multiply_few<index + 1, kScaled>(job, ahead);
+        if (job.rows == index + 1) FewRows<Dot, index + 1, kScaled>::multiply_panel(job, ahead);
       });
       return;
     }
@@ -133,13 +107,27 @@ class Tiles {
     }
   }
 
-  static void multiply(const PanelProduct& job, Prefetcher& ahead) {
+  // Calls `body(scaled)` with a constant that says whether the job has group scales.
+  template <typename Body>
+  static void with_scaling(const PanelProduct& job, const Body& body) {
     if constexpr (kIs<Dot, FloatDot> && Dot::kCodes == 4) {
-      job.scaling == Scaling::none ? cover<false>(job, ahead) : cover<true>(job, ahead);
+      job.scaling == Scaling::none ? body(std::false_type()) : body(std::true_type());
     } else {
       // Int8 has no group scales, and FP4 always has.
-      cover<!kIs<Dot, Int8Dot>>(job, ahead);
+      body(std::bool_constant<!kIs<Dot, Int8Dot>>());
     }
+  }
+
+  static void multiply(const PanelProduct& job, Prefetcher& ahead) {
+    with_scaling(job, [&](auto scaled) { cover<scaled>(job, ahead); });
+  }
+
+  static void multiply_lines(const PanelProduct& job) {
+    with_scaling(job, [&](auto scaled) {
+      unrolled<kFewRows>([&](auto index) {
+        if (job.rows == index + 1) FewRows<Dot, index + 1, scaled>::multiply_lines(job);
+      });
+    });
   }
 };
 
