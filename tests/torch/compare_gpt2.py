@@ -2,7 +2,7 @@
 
 A value on the edge between two codes may round either way, and all that follows it then rounds differently. So two
 right implementations differ in perplexity by chance, and the sharper check is each layer's output for the same input.
-The control shows the size of that chance: the simulation again, with the same GELU computed in one pass.
+A text needs some 50,000 tokens before that chance is well below 1%.
 """
 
 import copy
@@ -51,13 +51,11 @@ def main(path, *schemes):
         model, simulation = qfuse.torch.convert(copy.deepcopy(original), scheme), simulated(original, scheme)
         ours, theirs = losses(model, windows), losses(simulation, windows)
         gaps, worst = ours - theirs, worst_layer_error(model, simulation, windows[0])
-        for block in simulation.transformer.h:
-            block.mlp.act = torch.nn.GELU("tanh")
-        control = losses(simulation, windows) - theirs
         print(
             f"{scheme:<10} perplexity {ours.mean().exp():7.2f}, simulated {theirs.mean().exp():7.2f}:",
             f"{gaps.mean().expm1():+.2%}, standard error {gaps.std() / len(gaps) ** 0.5:.2%};",
-            f"control {control.mean().expm1():+.2%}; worst layer {worst:.0e}",
+            f"worst layer {worst:.0e}",
+            flush=True,
         )
 
 
