@@ -83,7 +83,8 @@ linear = register("linear", _linear, _fake_linear)
 
 
 def traced_tokens(codes: Tensor, scales: Tensor, scheme: str, dtype: torch.dtype) -> qfuse.Quantized:
-    return wrap(codes, scales, TOKEN_FORMS[scheme], type_name(dtype))
+    # Not type_name, since torch.compile warns of cached functions.
+    return wrap(codes, scales, TOKEN_FORMS[scheme], str(dtype).removeprefix("torch."))
 
 
 def detached(tensor: Tensor | None) -> Tensor | None:
