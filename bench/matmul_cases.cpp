@@ -51,19 +51,18 @@ void compare_with_peer(const Rounds& rounds, qfuse::Context& context, const Form
   if (!rounds.wants(name)) return;
   const Layer layer = layer_of(context, shape, format.scheme);
   const bool int8 = format.scheme == Scheme::int8;
+  const Work packed = packed_matmul(context, layer);
+  const Work as_given = cann_matmul(layer);
+  const auto subjects = [&](Targets wanted) {
+    return std::vector<Subject>{{"packed", packed, wanted.packed}, {"as given", as_given, wanted.as_given}};
+  };
+  const PeerType peer = usable(int8 ? PeerType::int8 : PeerType::bf16);
+  const Targets against_peer = shape.m > 1 ? targets : int8 ? Targets{} : Targets{1.0, 1.0};
   Comparison comparison{
-      {{"packed", packed_matmul(context, layer), targets.packed}, {"as given", cann_matmul(layer), targets.as_given}},
-      int8 ? "oneDNN int8" : "oneDNN bf16",
-      {onednn_matmul(layer, int8 ? PeerType::int8 : PeerType::bf16)}};
-  if (shape.m > 1) {
-    comparison.ceiling = multiply_loop(int8 || format.scheme == Scheme::mxfp4, shape.multiplications());
-    return rounds.run(name, comparison);
-  }
-  comparison.subjects[0].target = comparison.subjects[1].target = int8 ? kNone : std::optional(1.0);
+      subjects(peer == PeerType::fp32 ? Targets{} : against_peer), name_of(peer), {onednn_matmul(layer, peer)}};
+  if (shape.m > 1) comparison.ceiling = multiply_loop(int8 || format.scheme == Scheme::mxfp4, shape.multiplications());
   rounds.run(name, comparison);
-  comparison.subjects[0].target = targets.packed;
-  comparison.subjects[1].target = targets.as_given;
-  rounds.run(name, {comparison.subjects, "a read loop", read_loops(layer.weight_copies)});
+  if (shape.m == 1) rounds.run(name, {subjects(targets), "a read loop", read_loops(layer.weight_copies)});
 }
 
 // On a CPU without bf16 instructions oneDNN emulates them, and its fp32 is the stronger peer.
@@ -73,10 +72,9 @@ void compare_with_fp32(const Rounds& rounds, qfuse::Context& context, const Form
   const std::string name = prefix + format.name + " " + shape.name();
   if (!rounds.wants(name)) return;
   const Layer layer = layer_of(context, shape, format.scheme);
-  const Memory floats(4 * shape.m * shape.n);
   rounds.run(name, {{{"packed", packed_matmul(context, layer), target}, {"as given", cann_matmul(layer), target}},
-                    "oneDNN fp32",
-                    {onednn_matmul(layer, PeerType::fp32, floats.as<float>())}});
+                    name_of(PeerType::fp32),
+                    {onednn_matmul(layer, PeerType::fp32)}});
 }
 
 void compare_layouts(const Rounds& rounds, qfuse::Context& context, const Format& format, int64_t rows) {
@@ -112,9 +110,11 @@ void compare_small_calls(const Rounds& rounds, qfuse::Context& context) {
   const std::string name = "small call, int8 " + shape.name();
   if (!rounds.wants(name)) return;
   const Layer layer = layer_of(context, shape, Scheme::int8);
-  rounds.run(name, {{{"packed", packed_matmul(context, layer)}, {"as given", cann_matmul(layer), 0.3}},
-                    "oneDNN int8",
-                    {onednn_matmul(layer, PeerType::int8)}});
+  const PeerType peer = usable(PeerType::int8);
+  const std::optional<double> target = peer == PeerType::int8 ? std::optional(0.3) : kNone;
+  rounds.run(name, {{{"packed", packed_matmul(context, layer)}, {"as given", cann_matmul(layer), target}},
+                    name_of(peer),
+                    {onednn_matmul(layer, peer)}});
 }
 
 }  // namespace

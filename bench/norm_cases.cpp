@@ -87,10 +87,12 @@ void run_norm_cases(const Rounds& rounds, qfuse::Context& context) {
       return rows == wanted ? std::optional(target) : std::nullopt;
     };
     const Work dynamic = fused_norm(context, operands, true);
-    rounds.run(name, {{{"static", fused_norm(context, operands, false), only_for(128, 1.3)},
-                       {"dynamic", dynamic, only_for(4096, 2.0)}},
-                      "oneDNN",
-                      {checked(operands, operands.scale, onednn_norm(operands))}});
+    if (usable(PeerType::bf16) == PeerType::bf16) {
+      rounds.run(name, {{{"static", fused_norm(context, operands, false), only_for(128, 1.3)},
+                         {"dynamic", dynamic, only_for(4096, 2.0)}},
+                        "oneDNN",
+                        {checked(operands, operands.scale, onednn_norm(operands))}});
+    }
     rounds.run(name, {{{"dynamic", dynamic, only_for(4096, 0.8)}},
                       "a move loop",
                       move_loops(operands.x, operands.residual, operands.sum, operands.codes, rows * kWidth)});

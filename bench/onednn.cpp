@@ -55,8 +55,21 @@ void check_offset_product(const Layer& layer, const Work& work, const std::funct
 
 }  // namespace
 
+PeerType usable(PeerType wanted) {
+  using enum dnnl::cpu_isa;
+  const dnnl::cpu_isa isa = dnnl::get_effective_cpu_isa();
+  const bool narrow = isa == sse41 || isa == avx || isa == avx2;
+  return narrow || isa == (wanted == PeerType::int8 ? avx512_core : avx2_vnni) ? PeerType::fp32 : wanted;
+}
+
+std::string name_of(PeerType type) {
+  return type == PeerType::int8 ? "oneDNN int8" : type == PeerType::bf16 ? "oneDNN bf16" : "oneDNN fp32";
+}
+
 Work onednn_matmul(const Layer& layer, PeerType type, float* fp32_output) {
   const auto [m, k, n] = layer.shape;
+  Copies copies;
+  if (type == PeerType::fp32 && fp32_output == nullptr) fp32_output = copies.memory.emplace_back(4 * m * n).as<float>();
   const bool int8 = type == PeerType::int8;
   const Type floats = type == PeerType::bf16 ? Type::bf16 : Type::f32;
   const Description x({m, k}, int8 ? Type::u8 : floats, Tag::ab);
@@ -72,7 +85,6 @@ Work onednn_matmul(const Layer& layer, PeerType type, float* fp32_output) {
     throw std::runtime_error("oneDNN has only its reference code for this matmul on this CPU");
   }
 
-  Copies copies;
   Arguments arguments{
       {DNNL_ARG_DST, wrap(output, fp32_output != nullptr ? static_cast<void*>(fp32_output) : layer.output.data())}};
   if (int8) {

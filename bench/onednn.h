@@ -8,6 +8,10 @@ namespace bench {
 
 enum class PeerType { int8, bf16, fp32 };
 
+// `wanted`, or fp32 on a CPU where oneDNN cannot do it: its int8 saturates without VNNI, and its bf16 needs AVX-512.
+PeerType usable(PeerType wanted);
+std::string name_of(PeerType type);
+
 // A layer's product, checked. For int8 the layer must be int8. The result goes to `fp32_output` if there is one.
 Work onednn_matmul(const Layer& layer, PeerType type, float* fp32_output = nullptr);
 

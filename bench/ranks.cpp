@@ -57,19 +57,23 @@ Work fused(qfuse::Context& context, const Layer& layer, const qfuse::LinearOptio
 void compare_fused(const Rounds& rounds, qfuse::Context& context, qfuse::Communicator& comm) {
   const Shape shape{1024, 512, 4096};
   const std::string name = "fused, int8 " + shape.name();
-  if (!rounds.wants(name)) return;
+  // Without bf16, oneDNN's cast is so slow that it would be all that is timed.
+  if (!rounds.wants(name) || usable(PeerType::bf16) != PeerType::bf16) return;
   const Layer layer(context, shape, Scheme::int8, Scheme::int8);
   const int64_t count = shape.m * shape.n;
   const Memory floats(4 * count);
-  const Work matmul = onednn_matmul(layer, PeerType::int8, floats.as<float>());
+  const PeerType peer = usable(PeerType::int8);
+  const std::optional<double> target = peer == PeerType::int8 ? std::optional(1.2) : std::nullopt;
+  const Work matmul = onednn_matmul(layer, peer, floats.as<float>());
   const Work cast = onednn_cast(floats, layer.output);
   const Work in_turn = repeat([&](int64_t /*turn*/) {
     matmul(1);
     MPI_Allreduce(MPI_IN_PLACE, floats.data(), static_cast<int>(count), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
     cast(1);
   });
-  rounds.run(name,
-             {{{"shared memory", fused(context, layer, {.comm = &comm}), 1.2}}, "oneDNN, Open MPI, a cast", {in_turn}});
+  rounds.run(name, {{{"shared memory", fused(context, layer, {.comm = &comm}), target}},
+                    name_of(peer) + ", Open MPI, a cast",
+                    {in_turn}});
 }
 
 void compare_overlap(const Rounds& rounds, qfuse::Context& context, qfuse::Communicator& comm) {
