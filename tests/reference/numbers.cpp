@@ -73,7 +73,7 @@ bool is_signed_integer(DataType type) { return type == int8 || type == int16 || 
 }  // namespace
 
 int bit_count(DataType type) {
-  constexpr std::array kBits{32, 16, 16, 64, 8, 16, 32, 64, 8, 16, 32, 64, 8, 8, 8, 4, 8};
+  static constexpr std::array kBits{32, 16, 16, 64, 8, 16, 32, 64, 8, 16, 32, 64, 8, 8, 8, 4, 8};
   return kBits.at(static_cast<size_t>(type));
 }
 

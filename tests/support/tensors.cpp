@@ -35,12 +35,19 @@ int64_t bytes_spanned(const View& view) {
   return reference::parts_of(span * reference::bit_count(view.type), 8);
 }
 
-int64_t bit_offset(const View& view, int64_t index) {
-  int64_t offset = 0;
-  for (int axis = view.rank() - 1; axis >= 0; index /= view.shape[axis--]) {
-    offset += index % view.shape[axis] * view.strides[axis];
+// Gives the index and the first bit of each of the first `count` elements, in row-major order.
+void for_each_element(const View& view, int64_t count, const auto& visit) {
+  const int bits = reference::bit_count(view.type);
+  const int64_t columns = view.rank() == 0 ? 1 : view.shape.back();
+  const int64_t step = view.rank() == 0 ? 0 : view.strides.back();
+  for (int64_t first = 0; first < count; first += columns) {
+    int64_t offset = 0;
+    int64_t rest = first;
+    for (int axis = view.rank() - 1; axis >= 0; rest /= view.shape[axis--]) {
+      offset += rest % view.shape[axis] * view.strides[axis];
+    }
+    for (int64_t i = first; i < std::min(count, first + columns); ++i, offset += step) visit(i, offset * bits);
   }
-  return offset * reference::bit_count(view.type);
 }
 
 // Puts a code in the place of an element, and returns the one that was there.
@@ -48,9 +55,9 @@ uint64_t exchange_code(uint8_t* bytes, int64_t bit, int bits, uint64_t code) {
   const uint64_t mask = ~uint64_t{0} >> (64 - bits) << bit % 8;
   const int64_t count = reference::parts_of(bits, 8);
   uint64_t before = 0;
-  std::memcpy(&before, bytes + bit / 8, count);
+  for (int64_t i = 0; i < count; ++i) before |= uint64_t{bytes[bit / 8 + i]} << 8 * i;
   const uint64_t after = (before & ~mask) | (code << bit % 8 & mask);
-  std::memcpy(bytes + bit / 8, &after, count);
+  for (int64_t i = 0; i < count; ++i) bytes[bit / 8 + i] = after >> 8 * i;
   return (before & mask) >> bit % 8;
 }
 
@@ -85,21 +92,20 @@ qfuse::Quantized Tensors::add(const reference::Quantized& quantized, Layout code
 }
 
 void write(const View& view, const Array& array) {
-  for (int64_t i = 0; i < array.size(); ++i) {
-    exchange_code(static_cast<uint8_t*>(view.data), bit_offset(view, i), reference::bit_count(view.type),
-                  reference::code_of(view.type, array.values[i]));
-  }
+  const int bits = reference::bit_count(view.type);
+  for_each_element(view, array.size(), [&](int64_t i, int64_t bit) {
+    exchange_code(static_cast<uint8_t*>(view.data), bit, bits, reference::code_of(view.type, array.values[i]));
+  });
 }
 
 Array read(const View& view) {
   const auto* first = static_cast<const uint8_t*>(view.data);
   std::vector<uint8_t> copy(first, first + bytes_spanned(view));
   Array result(view.type, view.shape);
-  for (int64_t i = 0; i < result.size(); ++i) {
-    const uint64_t code =
-        exchange_code(copy.data(), bit_offset(view, i), reference::bit_count(view.type), ~uint64_t{0});
-    result.values[i] = reference::value_of(view.type, code);
-  }
+  const int bits = reference::bit_count(view.type);
+  for_each_element(view, result.size(), [&](int64_t i, int64_t bit) {
+    result.values[i] = reference::value_of(view.type, exchange_code(copy.data(), bit, bits, ~uint64_t{0}));
+  });
   EXPECT_TRUE(all_filler(copy.data(), std::ssize(copy))) << "the gaps between elements were written";
   return result;
 }
