@@ -10,9 +10,9 @@ sed -n 's/^ *"file": "\(.*\)",\{0,1\}$/\1/p' "$1/compile_commands.json" | grep -
 # What that build does not hold.
 flags="-std=c++20 -Iinclude -Isrc"
 # shellcheck disable=SC2086
-printf '%s\n' src/cpu/neon/*.cpp src/cpu/entries_arm.cpp src/cpu/entries_portable.cpp |
+printf '%s\n' src/cpu/isa/neon/*.cpp src/cpu/isa/entries_arm.cpp src/cpu/isa/entries_portable.cpp |
   xargs -I '{}' -P "$2" clang-tidy --quiet '{}' -- $flags --target=aarch64-linux-gnu -march=armv8.2-a+dotprod \
-    -Isrc/cpu/neon -DQFUSE_TARGET=neon -DQFUSE_VECTOR_BYTES=16
+    -Isrc/cpu/isa/neon -DQFUSE_TARGET=neon -DQFUSE_VECTOR_BYTES=16
 # shellcheck disable=SC2086
 clang-tidy --quiet tests/install/native/*.cpp -- $flags
 clang-tidy --quiet tests/install/cann/*.c -- -Isrc/cann/include

@@ -10,8 +10,8 @@ endfunction()
 
 # Everything below the doors.
 file(GLOB core_sources CONFIGURE_DEPENDS
-  core/*.cpp problem/*.cpp cpu/*.cpp comm/*.cpp comm/shm/*.cpp cuda/*.cpp ops/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/entries_[a-z0-9]+\\.cpp$")
+  core/*.cpp problem/*.cpp cpu/*.cpp cpu/*/*.cpp comm/*.cpp comm/shm/*.cpp cuda/*.cpp ops/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/cpu/isa/[^/]+$")
 add_library(qfuse_core STATIC ${core_sources})
 qfuse_unite_layers(qfuse_core ${core_sources})
 target_include_directories(qfuse_core PUBLIC . ${PROJECT_SOURCE_DIR}/include)

@@ -4,7 +4,7 @@
 #include "api/state.h"
 #include "core/error.h"
 #include "cpu/elements.h"
-#include "cpu/weight_panels.h"
+#include "cpu/matmul/weight_panels.h"
 #include "cuda/product.h"
 
 namespace qfuse {

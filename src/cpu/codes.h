@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/data_type.h"
-#include "cpu/product_kernels.h"
+#include "cpu/matmul/kernels.h"
 
 namespace qfuse::cpu {
 

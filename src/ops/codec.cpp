@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "cpu/elements.h"
-#include "cpu/reductions.h"
+#include "cpu/exchange/reductions.h"
 
 namespace qfuse::ops {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "cpu/blocking.h"
 #include "cpu/kernels.h"
+#include "cpu/matmul/blocking.h"
 
 namespace qfuse::ops {
 

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "cpu/reductions.h"
+#include "cpu/exchange/reductions.h"
 #include "ops/all_reduce.h"
 
 namespace qfuse::ops {

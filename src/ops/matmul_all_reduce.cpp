@@ -1,6 +1,6 @@
 #include "ops/matmul_all_reduce.h"
 
-#include "cpu/product.h"
+#include "cpu/matmul/product.h"
 #include "ops/all_reduce.h"
 #include "ops/pipeline.h"
 

@@ -1,8 +1,8 @@
 #include "ops/processor.h"
 
 #include "cpu/conversions.h"
-#include "cpu/norm.h"
-#include "cpu/quantize.h"
+#include "cpu/norm/norm.h"
+#include "cpu/quantize/quantize.h"
 #include "cuda/operators.h"
 #include "ops/all_reduce.h"
 #include "ops/collectives.h"

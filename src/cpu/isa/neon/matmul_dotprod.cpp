@@ -1,0 +1,23 @@
+// Integer products with sdot.
+#include "cpu/matmul/kernels/integer_dots.h"
+#include "cpu/matmul/kernels/tiles.h"
+
+namespace qfuse::cpu::QFUSE_TARGET {
+namespace {
+
+struct Sdot : WholeSums {
+  static constexpr bool kUnsigned = false;
+
+  static U32 add(U32 sum, U32 weights, U32 x) {
+    return as<U32>(vdotq_s32(as<int32x4_t>(sum), as<int8x16_t>(weights), as<int8x16_t>(x)));
+  }
+};
+
+}  // namespace
+
+void install_products(Kernels& kernels) {
+  kernels.int8_product = Tiles<QuadDot<Sdot>>::kernels();
+  kernels.fp4_product = Tiles<NibbleDot<Sdot>>::kernels();
+}
+
+}  // namespace qfuse::cpu::QFUSE_TARGET

@@ -1,0 +1,49 @@
+#include "cpu/matmul/kernels/float_dots.h"
+#include "cpu/matmul/kernels/tiles.h"
+
+namespace qfuse::cpu::QFUSE_TARGET {
+namespace {
+
+// Every CPU multiplies fp32 vectors quickly, and a block's sum, at most 2^21, is exact in them.
+struct Int8InFp32Dot : Int8Dot {
+  using Sum = F32;
+  static constexpr int kSteps = 4;
+
+  using Int8Dot::Int8Dot;
+  static void expand(U32 words, U32 (&operands)[kSteps]) {
+    unrolled<kSteps>([&](int step) { operands[step] = as<U32>(to_float(as<I32>(words << (24 - 8 * step)) >> 24)); });
+  }
+  static Sum add(Sum sum, U32 weights, U32 x) { return multiply_add(as<F32>(weights), as<F32>(x), sum); }
+};
+
+template <int kBits>
+class ScalarLookup {
+ public:
+  static constexpr int kPairs = 16 / kBits;
+
+  explicit ScalarLookup(const CodeTable& table) : values_(table.bf16.data()) {}
+
+  void operator()(U32 words, U32 (&pairs)[kPairs]) const {
+    unrolled<kPairs>([&](int pair) {
+      const auto at = [&](int lane) {
+        const auto value = [&](int code) -> uint32_t { return values_[words[lane] >> (kBits * code) & 0xFF]; };
+        return value(pair) | value(pair + kPairs) << 16;
+      };
+      pairs[pair] = U32{at(0), at(1), at(2), at(3)};
+    });
+  }
+
+ private:
+  const uint16_t* values_;
+};
+
+}  // namespace
+
+void install_products(Kernels& kernels) {
+  kernels.int8_product = Tiles<Int8InFp32Dot>::kernels();
+  kernels.float8_product = Tiles<Fp32Dot<ScalarLookup<8>>>::kernels();
+  kernels.fp4_weight_product = Tiles<Fp32Dot<ScalarLookup<4>>>::kernels();
+  kernels.fp4_product = kernels.fp4_weight_product;
+}
+
+}  // namespace qfuse::cpu::QFUSE_TARGET

@@ -1,0 +1,146 @@
+// The sums of a few rows by a few vectors of columns, in registers, and how they join the totals.
+//
+// Lanes are columns, so every output adds its terms along k in one fixed order, whatever the shape of its tile.
+// That is why a row's bits depend neither on the other rows nor on the threads.
+#pragma once
+
+#include "cpu/matmul/kernels/dot.h"
+
+namespace qfuse::cpu::QFUSE_TARGET {
+
+template <typename Dot, int kRows, int kVectors>
+class TileSums {
+ public:
+  TileSums(const PanelProduct& job, int64_t row, int64_t column) : job_(job), row_(row), column_(column) {}
+
+  // Calls `add_word(word)` along k.
+  template <bool kScaled, typename AddWord>
+  void run(const AddWord& add_word) {
+    if constexpr (kScaled) {
+      run_scaled(add_word);
+    } else {
+      run_unscaled(add_word);
+    }
+  }
+
+  void add(int row, int vector, U32 weights, U32 x) { sums_[row][vector] = Dot::add(sums_[row][vector], weights, x); }
+
+  // Those of the tile below this one.
+  void fetch_next_totals() {
+    for_each([&](int row, int vector) {
+      if (vector * kVectorBytes % kCacheLine == 0) __builtin_prefetch(totals(kRows + row, vector), 1);
+    });
+  }
+
+ private:
+  using Sum = typename Dot::Sum;
+
+  // Between groups, in registers beside the sums.
+  static constexpr bool kHoldsTotals = 2 * kRows * kVectors + 8 <= kRegisters;
+
+  template <typename Body>
+  static void for_each(const Body& body) {
+    unrolled<kRows>([&](int row) { unrolled<kVectors>([&](int vector) { body(row, vector); }); });
+  }
+
+  template <typename AddWord>
+  static void add_words(int64_t word, int64_t end, const AddWord& add_word) {
+    do add_word(word);
+    while (++word < end);
+  }
+
+  template <typename AddWord>
+  void run_unscaled(const AddWord& add_word) {
+    // Going on from the totals makes one chain of all k, wherever it is cut.
+    if (kIs<Dot, FloatDot> && !job_.first) {
+      for_each([&](int row, int vector) { sums_[row][vector] = load_bits<Sum>(totals(row, vector)); });
+    } else {
+      for_each([&](int row, int vector) { sums_[row][vector] = Sum{}; });
+    }
+    add_words(0, job_.words, add_word);
+    if constexpr (kIs<Dot, Int8Dot>) {
+      const U32 kept = splat(job_.first ? 0U : ~0U);
+      for_each([&](int row, int vector) {
+        const auto sum = as<U32>(__builtin_convertvector(sums_[row][vector], I32));
+        store_bits(sum + (load_bits<U32>(totals(row, vector)) & kept), totals(row, vector));
+      });
+    } else {
+      for_each([&](int row, int vector) { store_bits(sums_[row][vector], totals(row, vector)); });
+    }
+  }
+
+  template <typename AddWord>
+  void run_scaled(const AddWord& add_word) {
+    const int64_t words = job_.words;
+    const int64_t group_words = job_.group_words;
+    if (job_.first) for_each([&](int row, int vector) { store_bits(F32{}, totals(row, vector)); });
+    if constexpr (kHoldsTotals)
+      for_each([&](int row, int vector) { held_[row][vector] = load_bits<F32>(totals(row, vector)); });
+    for (int64_t word = 0, group = 0; word < words; word += group_words, ++group) {
+      start_group(group);
+      add_words(word, word + group_words < words ? word + group_words : words, add_word);
+      finish_group(group);
+    }
+    if constexpr (kHoldsTotals)
+      for_each([&](int row, int vector) { store_bits(held_[row][vector], totals(row, vector)); });
+  }
+
+  [[nodiscard]] uint32_t* totals(int row, int vector) const { return totals_ + row * totals_stride_ + vector * kLanes; }
+
+  void start_group(int64_t group) {
+    if constexpr (kIs<Dot, Fp4Dot>) {
+      const uint32_t* const starts = job_.row_starts + row_ * kMaxBlockGroups + group;
+      for_each([&](int row, int vector) { sums_[row][vector] = splat(starts[row * kMaxBlockGroups]); });
+    } else {
+      for_each([&](int row, int vector) { sums_[row][vector] = Sum{}; });
+    }
+  }
+
+  void finish_group(int64_t group) {
+    const float* const row_scales = job_.row_scales + row_ * kMaxBlockGroups + group;
+    uint32_t* first_total = totals_;
+    asm("" : "+r"(first_total) : "r"(group));  // Or the compiler keeps every total's address on the stack.
+    const auto join_scaled = [&](const auto& scale_of) {
+      for_each([&](int row, int vector) {
+        F32 total =
+            kHoldsTotals ? held_[row][vector] : load_bits<F32>(first_total + row * totals_stride_ + vector * kLanes);
+        if constexpr (kIs<Dot, Fp4Dot>) {
+          total = multiply_add(to_float(Dot::value_of(sums_[row][vector])), scale_of(row, vector), total);
+        } else {
+          total = multiply_add(sums_[row][vector], scale_of(row, vector), total);
+        }
+        if constexpr (kHoldsTotals) {
+          held_[row][vector] = total;
+        } else {
+          store_bits(total, first_total + row * totals_stride_ + vector * kLanes);
+        }
+      });
+    };
+    if (Dot::kCodes == 4 && job_.scaling == Scaling::block) {
+      const float column_scale = job_.block_scales[group];
+      join_scaled([&](int row, int) { return splat(row_scales[row * kMaxBlockGroups]) * column_scale; });
+      return;
+    }
+    // Adding exponents leaves the multipliers free. FP4 integers are twice their values, on both sides.
+    constexpr uint32_t kBias = formats::kFloat32Bias + (kIs<Dot, Fp4Dot> ? 2 : 0);
+    const uint32_t* const exponents = job_.exponents + (group >> 2) * kVectorBytes + column_;
+    U32 powers[kVectors];
+    unrolled<kVectors>([&](int vector) {
+      const U32 codes = load_bits<U32>(exponents + vector * kLanes) >> (8 * (group & 3)) & 0xFF;
+      powers[vector] = (codes - kBias) << formats::kFloat32MantissaBits;
+    });
+    join_scaled([&](int row, int vector) {
+      return as<F32>(as<U32>(splat(row_scales[row * kMaxBlockGroups])) + powers[vector]);
+    });
+  }
+
+  const PanelProduct& job_;
+  int64_t row_;
+  int64_t column_;
+  int64_t totals_stride_ = job_.totals_stride;
+  uint32_t* totals_ = job_.totals + row_ * totals_stride_ + column_;
+  Sum sums_[kRows][kVectors];
+  F32 held_[kRows][kVectors];
+};
+
+}  // namespace qfuse::cpu::QFUSE_TARGET

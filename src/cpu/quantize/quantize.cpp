@@ -1,0 +1,174 @@
+#include "cpu/quantize/quantize.h"
+
+#include <cstring>
+#include <mutex>
+
+#include "cpu/codes.h"
+#include "cpu/elements.h"
+#include "formats/bfloat16.h"
+
+namespace qfuse::cpu {
+namespace {
+
+constexpr int64_t kQuantizedRun = RunQuantizer::kMostColumns;
+
+struct QuantizeScratch {
+  std::array<float, kQuantizedRun> values;
+  std::array<std::byte, kQuantizedRun> codes;
+};
+
+template <typename Body>
+void for_each_run(Range rows, Range columns, const Body& body) {
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    for (int64_t run = 0; run * kQuantizedRun < columns.size(); ++run) body(row, columns.slice(run, kQuantizedRun));
+  }
+}
+
+// One thread's work on rectangles of a problem.
+class Patches {
+ public:
+  Patches(const Context& context, const QuantizeProblem& problem, const Worker& worker)
+      : kernels_(context.kernels()), problem_(problem), scratch_(worker.scratch<QuantizeScratch>()) {}
+
+  float largest(Range rows, Range columns) {
+    float result = 0;
+    for_each_run(rows, columns, [&](int64_t row, Range run) {
+      result = larger(result, kernels_.largest(read(row, run), run.size()));
+    });
+    return result;
+  }
+
+  void encode(Range rows, Range columns, float largest) {
+    for_each_run(rows, columns, [&](int64_t row, Range run) { quantizer_.encode(row, run, read(row, run), largest); });
+  }
+
+  // An empty run gives the scale, so that one that covers nothing is written too.
+  void write_scale(int64_t block, int64_t group, float largest) {
+    quantizer_.write_scale(block, group,
+                           kernels_.quantizers[problem_.quantized.codes.type()].encode(nullptr, 0, largest, nullptr));
+  }
+
+  void quantize_block(int64_t block) {
+    const GroupScales& scales = problem_.quantized.scales;
+    const Range all{0, problem_.columns};
+    const Range rows = scales.rows_of(block);
+    if (scales.depth != 0 && scales.rows_covered == 1) {
+      for_each_run(rows, all, [&](int64_t row, Range run) { quantizer_.encode_groups(row, run, read(row, run)); });
+      return;
+    }
+    for (int64_t group = 0; group < scales.groups_of(all).end; ++group) {
+      const Range columns = scales.depth == 0 ? all : all.slice(group, scales.depth);
+      const float size = largest(rows, columns);
+      encode(rows, columns, size);
+      write_scale(block, group, size);
+    }
+  }
+
+  void dequantize(int64_t row, Range run) {
+    const auto& [codes, scales, padded] = problem_.quantized;
+    const DataType type = codes.type();
+    const CodeTable* const table = code_table(type);
+    const std::byte* const stored = codes.read(row, run, scratch_.codes.data());
+    const int64_t depth = scales.depth == 0 ? run.size() : scales.depth;
+    for (int64_t first = 0, group = scales.groups_of(run).begin; first < run.size(); first += depth, ++group) {
+      const float scale = read_float(scales.values, scales.block_of(row), group);
+      for (int64_t i = first; i < std::min(first + depth, run.size()); ++i) {
+        const uint8_t code = code_at(stored, type, i);
+        scratch_.values[i] = scale * (table == nullptr ? static_cast<float>(static_cast<int8_t>(code))
+                                                       : formats::BFloat16::decode(table->bf16[code]));
+      }
+    }
+    write_floats(kernels_, problem_.values, row, run, scratch_.values.data());
+  }
+
+ private:
+  // A short row is converted once for both passes.
+  const float* read(int64_t row, Range run) {
+    if (row != held_row_ || run != held_run_) read_floats(kernels_, problem_.values, row, run, scratch_.values.data());
+    held_row_ = row;
+    held_run_ = run;
+    return scratch_.values.data();
+  }
+
+  const Kernels& kernels_;
+  const QuantizeProblem& problem_;
+  QuantizeScratch& scratch_;
+  RunQuantizer quantizer_{kernels_, problem_.quantized, problem_.columns, scratch_.codes.data()};
+  int64_t held_row_ = -1;
+  Range held_run_;
+};
+
+// Calls `body(patches, share)` on shares of `count` items, each of `rows_each` rows.
+template <typename Body>
+void share_out(Context& context, const QuantizeProblem& problem, int64_t count, int64_t rows_each, const Body& body) {
+  context.run_over({0, count}, bytes_of(DataType::float32, rows_each * problem.columns),
+                   [&](Range share, const Worker& worker) {
+                     Patches patches(context, problem, worker);
+                     body(patches, share);
+                   });
+}
+
+void quantize_with_one_scale(Context& context, const QuantizeProblem& problem) {
+  const Range columns{0, problem.columns};
+  std::mutex mutex;
+  float largest = 0;
+  share_out(context, problem, problem.rows, 1, [&](Patches& patches, Range rows) {
+    const float own = patches.largest(rows, columns);
+    const std::lock_guard lock(mutex);
+    largest = larger(largest, own);
+  });
+  share_out(context, problem, problem.rows, 1,
+            [&](Patches& patches, Range rows) { patches.encode(rows, columns, largest); });
+  share_out(context, problem, 1, 0, [&](Patches& patches, Range /*only*/) { patches.write_scale(0, 0, largest); });
+}
+
+}  // namespace
+
+float RunQuantizer::encode(int64_t row, Range columns, const float* values, float largest) const {
+  float scale = 0;
+  result_.codes.write(row, columns, spare_, [&](std::byte* codes) {
+    scale = kernels_.quantizers[result_.codes.type()].encode(values, columns.size(), largest, codes);
+  });
+  return scale;
+}
+
+void RunQuantizer::write_scale(int64_t block, int64_t group, float scale) const {
+  std::memcpy(result_.scales.values.at(block, group), &scale, sizeof scale);
+}
+
+void RunQuantizer::encode_groups(int64_t row, Range columns, const float* values) const {
+  const GroupScales& scales = result_.scales;
+  const Range groups = scales.groups_of(columns);
+  if (!scales.mx()) {
+    for (int64_t group = 0; group < groups.size(); ++group, values += scales.depth) {
+      const Range part = columns.slice(group, scales.depth);
+      write_scale(row, groups.begin + group, encode(row, part, values, kernels_.largest(values, part.size())));
+    }
+    return;
+  }
+  std::array<std::byte, kMostColumns / kMxDepth> spare_scales;
+  scales.values.write(row, groups, spare_scales.data(), [&](std::byte* exponents) {
+    result_.codes.write(row, columns, spare_, [&](std::byte* codes) {
+      kernels_.quantizers[result_.codes.type()].encode_mx(values, columns.size(), codes, exponents);
+    });
+  });
+  if (result_.padded && columns.end == width_) *scales.values.at(row, groups.end) = std::byte{0};
+}
+
+void quantize(Context& context, const QuantizeProblem& problem) {
+  const GroupScales& scales = problem.quantized.scales;
+  if (scales.whole_tensor()) return quantize_with_one_scale(context, problem);
+  if (problem.rows == 0) return;
+  share_out(context, problem, scales.block_of(problem.rows - 1) + 1, scales.rows_covered,
+            [](Patches& patches, Range blocks) {
+              for (int64_t block = blocks.begin; block < blocks.end; ++block) patches.quantize_block(block);
+            });
+}
+
+void dequantize(Context& context, const QuantizeProblem& problem) {
+  share_out(context, problem, problem.rows, 1, [&](Patches& patches, Range rows) {
+    for_each_run(rows, {0, problem.columns}, [&](int64_t row, Range run) { patches.dequantize(row, run); });
+  });
+}
+
+}  // namespace qfuse::cpu
