@@ -1,6 +1,7 @@
 #include "api/argument.h"
 
 #include "core/error.h"
+#include "core/overlap.h"
 #include "cuda/reach.h"
 
 namespace qfuse::api {
@@ -63,17 +64,13 @@ void Argument::expect_apart_from(const Argument& other) const {
   if (bytes_ == 0 || other.bytes_ == 0) return;
   const auto own = reinterpret_cast<uintptr_t>(view().data);
   const auto theirs = reinterpret_cast<uintptr_t>(other.view().data);
+  // Most tensors lie far apart, which this sees at the least cost.
   if (own - theirs >= static_cast<uintptr_t>(other.bytes_) && theirs - own >= static_cast<uintptr_t>(bytes_)) return;
-  const auto gapless = [](const Argument& tensor) {
-    return tensor.bytes_ == bytes_of(tensor.type(), tensor.elements());
-  };
-  require(own != theirs && !(gapless(*this) && gapless(other)), name(), " overlaps ", other.name(),
-          ", but must have memory of its own");
+  require(!overlap(view(), other.view()), name(), " overlaps ", other.name(), ", but must have memory of its own");
 }
 
 void Argument::expect_same_as_or_apart_from(const Argument& other) const {
-  if (view().data != other.view().data || shape() != other.shape() || !has_strides(view(), other.view().strides))
-    expect_apart_from(other);
+  if (!same_view(view(), other.view())) expect_apart_from(other);
 }
 
 }  // namespace qfuse::api

@@ -19,7 +19,7 @@ class Argument : public NamedView {
   Argument(Device device, const std::optional<View>& view, std::string_view name, Types allowed,
            std::string_view reason = "", Use use = Use::input);
 
-  // For an output. Only overlaps that are certain are found: those of tensors without gaps, and a shared start.
+  // For an output. Views that only interleave count as apart.
   void expect_apart_from(const Argument& other) const;
   void expect_same_as_or_apart_from(const Argument& other) const;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/float_modes.h"
 #include "core/threads.h"
 
 namespace qfuse::cpu {
@@ -46,6 +47,7 @@ void ThreadPool::run_on_lent_threads(int threads) {
     std::atomic<int> places;
   } team{std::this_thread::get_id(), threads - 1};
   lender_(threads, [this, &team] {
+    const DefaultFloatModes modes;
     if (std::this_thread::get_id() == team.caller) return lead();
     if (const int place = --team.places; place >= 0) work(lent_[place]);
   });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cfloat>
 #include <cstdint>
 
 namespace qfuse::formats {
@@ -26,6 +27,14 @@ constexpr float power_of_two(int exponent) {
 // Drops the low `count` bits, rounding to nearest with ties to even.
 constexpr uint32_t shift_right_rounded(uint32_t bits, int count) {
   return (bits + (1U << (count - 1)) - 1 + ((bits >> count) & 1)) >> count;
+}
+
+// The scale that takes sizes up to `largest` to codes up to `top`; NaN if `largest` is not finite. Where the nearest
+// quotient would make top * scale overflow, it is the float below. Always inlined, since kernels call it.
+[[gnu::always_inline]] constexpr float scale_for(float largest, float top) {
+  if (!(largest <= FLT_MAX)) return __builtin_bit_cast(float, kFloat32NaN);
+  const float scale = largest / top;
+  return scale * top <= FLT_MAX ? scale : __builtin_bit_cast(float, __builtin_bit_cast(uint32_t, scale) - 1);
 }
 
 // Ties to even; NaN gives 0. The limits are below 2^22 in size.

@@ -1,5 +1,6 @@
 // What the native API refuses, and its edge cases.
 #include <cfenv>
+#include <thread>
 
 #include "qfuse/qfuse.h"
 #include "support/checks.h"
@@ -122,6 +123,65 @@ TEST(NativeEdges, TheCallersRoundingModeIsNeitherUsedNorLost) {
   std::fesetround(FE_TONEAREST);
   EXPECT_EQ(mode, FE_UPWARD);
   EXPECT_TRUE(same(read(call.output), given.expected()));
+}
+
+// Rounding towards zero, and on these CPUs also flushing subnormal numbers to zero.
+void set_odd_modes() {
+  std::fesetround(FE_TOWARDZERO);
+#if defined(__x86_64__)
+  __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+#endif
+}
+
+TEST(NativeEdges, TheModesOfLentThreadsAreNeitherUsedNorLost) {
+  int mode_afterwards = 0;
+  // The other thread does all the work, since the caller joins in only when that has returned.
+  qfuse::Context context({.threads = 2, .run_on_threads = [&](int /*threads*/, const std::function<void()>& body) {
+                            std::jthread([&] {
+                              set_odd_modes();
+                              body();
+                              mode_afterwards = std::fegetround();
+                            }).join();
+                            body();
+                          }});
+  for (const double spread : {1.0, 1e-37}) {
+    const Array values = Random(1).normal(DataType::float32, {256, 256}, spread);
+    Tensors tensors;
+    const reference::Quantized result = read(quantize(context, tensors.add(values), Scheme::int8));
+    EXPECT_TRUE(same(result.codes, reference::quantize(values, Scheme::int8).codes));
+    EXPECT_EQ(std::exchange(mode_afterwards, 0), FE_TOWARDZERO);
+  }
+  const MatmulCase given{.rows = {64}, .k = 256, .n = 256, .output = DataType::float32};
+  EXPECT_TRUE(same(run_native(context, given, given.layer()), given.expected()));
+  EXPECT_EQ(mode_afterwards, FE_TOWARDZERO);
+}
+
+TEST(NativeEdges, ViewsMayInterleaveButNotOverlap) {
+  const MatmulCase given{.n = 8, .output = DataType::float32};
+  LinearCall call(given);
+  std::array<std::array<float, 16>, 6> buffer{};
+  const auto part = [&](int row, int column) {
+    return View(&buffer.at(row).at(column), DataType::float32, {5, 8}, {16, 1});
+  };
+  call.output = part(1, 0);
+  for (const View& residual : {part(0, 0), part(1, 7), part(0, 9)}) {
+    call.options.residual = residual;
+    EXPECT_TRUE(refuses("output overlaps residual", [&] { call.run(); }));
+  }
+  EXPECT_EQ(buffer, decltype(buffer){});
+  call.options.residual = part(0, 8);
+  call.run();
+  const Array expected = given.expected();
+  for (int i = 0; i < 40; ++i) EXPECT_EQ(buffer.at(1 + i / 8).at(i % 8), expected.values[i]);
+
+  const qfuse::Quantized codes = allocate(call.context, {5, 8}, Scheme::int8);
+  const auto normalize_to = [&](const View& sum) {
+    add_norm_quant(call.context, {.x = part(0, 0), .gamma = call.weight.scales}, {.quantized = codes, .sum = sum});
+  };
+  normalize_to(part(0, 8));
+  EXPECT_TRUE(refuses("sum overlaps x", [&] { normalize_to(part(1, 0)); }));
+  auto comms = qfuse::Communicator::for_threads(1);
+  EXPECT_TRUE(refuses("output overlaps input", [&] { all_reduce(call.context, comms[0], part(0, 0), part(0, 4)); }));
 }
 
 TEST(NativeEdges, APackedWeightOwnsItsMemory) {

@@ -58,6 +58,20 @@ TEST_P(Quantize, TakesHugeTinyZeroAndBadGroups) {
   for (const auto scheme : all_schemes()) expect_round_trip(context(), values, scheme);
 }
 
+TEST_P(Quantize, TheLargestFloatsStayFinite) {
+  for (const DataType type : {DataType::float32, DataType::float16, DataType::bfloat16}) {
+    const double largest = reference::value_of(type, reference::code_of(type, INFINITY) - 1);
+    for (const auto scheme : all_schemes()) {
+      Tensors tensors;
+      const View back = tensors.blank(type, {1, 2});
+      dequantize(context(), quantize(context(), tensors.add(array_of(type, {1, 2}, {largest, -largest})), scheme),
+                 back);
+      // An MX scale is rounded down, so that up to a quarter of the value is cut off.
+      for (const double value : read(back).values) EXPECT_NEAR(std::abs(value), largest, largest / 4);
+    }
+  }
+}
+
 TEST_P(Quantize, RoundsEveryTie) {
   for (const DataType type : {DataType::int8, DataType::e4m3, DataType::e5m2, DataType::hifloat8}) {
     // With the largest value among them, the scale is 1.

@@ -43,7 +43,10 @@ std::vector<double> Quantized::largest_in_groups(const std::vector<double>& valu
 double Quantized::scale_for(double largest) const {
   const double most = largest_of(codes.type);
   if (std::isnan(largest)) return NAN;
-  if (granularity != Granularity::mx) return static_cast<float>(largest) / static_cast<float>(most);
+  if (granularity != Granularity::mx) {
+    const float nearest = static_cast<float>(largest) / static_cast<float>(most);
+    return std::isinf(rounded(DataType::float32, nearest * most)) ? std::nextafter(nearest, 0.0F) : nearest;
+  }
   return std::ldexp(1, largest == 0 ? -127 : std::max(std::ilogb(largest) - std::ilogb(most), -127));
 }
 

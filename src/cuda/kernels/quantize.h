@@ -11,7 +11,7 @@ QFUSE_HOST_DEVICE uint32_t scale_bits(const QuantizedMatrix& result, uint32_t la
   using namespace formats;
   const float top = largest_value(result.codes.type());
   const bool finite = largest < kFloat32Infinity;
-  if (!result.scales.mx()) return finite ? bits_of_float(float_of_bits(largest) / top) : kFloat32NaN;
+  if (!result.scales.mx()) return bits_of_float(scale_for(float_of_bits(largest), top));
   const uint32_t exponent = largest >> kFloat32MantissaBits;
   const uint32_t top_exponent = (bits_of_float(top) >> kFloat32MantissaBits) - kFloat32Bias;
   return !finite ? E8M0::kNaN : exponent > top_exponent ? exponent - top_exponent : 0;

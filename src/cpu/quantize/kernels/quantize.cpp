@@ -58,7 +58,7 @@ struct Fp4Encoder {
 template <typename Encoder>
 [[gnu::flatten]] float encode(const float* values, int64_t count, float largest, std::byte* codes) {
   const Encoder encoder;
-  const float scale = largest <= __FLT_MAX__ ? largest / Encoder::kLargest : __builtin_nanf("");
+  const float scale = formats::scale_for(largest, Encoder::kLargest);
   if (scale > 0) {
     for_each_vector(count, [&](auto at) { encoder(load_bits<F32>(values, at) / scale, codes, at); });
   } else {
