@@ -68,13 +68,18 @@ void all_reduce(Context& context, Communicator& comm, const View& input, const V
     target.expect_shape({source.shape()}, ", as input has");
     target.expect_same_as_or_apart_from(source);
 
-    const ExchangeProblem problem =
-        api::check_exchange(target, options.exchange, options.exchange_scales, ExchangeKind::e4m3);
-    if (!plain) return processor.all_reduce(*group, problem, problem, source.matrix(1));
     // Rows mean nothing to the plain exchange, and short ones would each take a whole piece.
-    processor.all_reduce(*group, problem,
-                         {.rows = 1, .columns = target.elements(), .output = target.matrix(target.rank())},
-                         source.matrix(source.rank()));
+    const int column_axes = plain ? target.rank() : 1;
+    AllReduceProblem problem{source.matrix(column_axes),
+                             api::check_exchange(target, options.exchange, options.exchange_scales, ExchangeKind::e4m3),
+                             {.output = target.matrix(column_axes)}};
+    problem.given_rows = problem.exchange.rows;
+    problem.given_columns = problem.exchange.columns;
+    if (plain) {
+      problem.exchange.rows = 1;
+      problem.exchange.columns = target.elements();
+    }
+    processor.all_reduce(*group, problem);
   });
 }
 

@@ -13,10 +13,10 @@ ExchangeProblem check_exchange(const Argument& output, Exchange exchange, const 
                : "exchange_scales is given, but only the int8 exchange takes it");
   ExchangeProblem problem{.rows = product_of(without_last(output.shape())),
                           .columns = output.shape().back(),
+                          .type = output.type(),
                           .kind = int8                        ? ExchangeKind::int8
                                   : exchange == Exchange::fp8 ? fp8
-                                                              : ExchangeKind::plain,
-                          .output = output.matrix(1)};
+                                                              : ExchangeKind::plain};
   const auto checked = [&](const View& view, std::string_view name) {
     const Argument steps(output.view().device, view, name, {output.type()}, ", as output has");
     steps.expect_shape({{problem.columns}}, ", one for each column of output");

@@ -55,13 +55,15 @@ class LinearRules {
     take_elements(Argument(device_, x, "x", {bfloat16}, ", or be quantized"));
   }
 
-  const MatmulProblem& finish(const LinearOptions& options) {
+  const MatmulProblem& finish(const LinearOptions& options, int ranks) {
     ProductProblem& product = problem_.product;
     const ExchangeKind fp8 = product.activations.type() == e5m2 ? ExchangeKind::e5m2 : ExchangeKind::e4m3;
-    problem_.exchange = api::check_exchange(output_, options.exchange, options.exchange_scales, fp8);
-    problem_.exchange.bias = per_column(options.bias, "bias", api::kLayerFloats);
-    problem_.exchange.residual = like_output(options.residual, "residual");
-    problem_.exchange.addend = like_output(options.partial_addend, "partial_addend");
+    const ExchangeProblem exchange = api::check_exchange(output_, options.exchange, options.exchange_scales, fp8);
+    if (needs_exchange(exchange.kind, ranks)) problem_.exchange = exchange;
+    problem_.epilogue.output = output_.matrix(1);
+    problem_.epilogue.bias = per_column(options.bias, "bias", api::kLayerFloats);
+    problem_.epilogue.residual = like_output(options.residual, "residual");
+    problem_.addend = like_output(options.partial_addend, "partial_addend");
     product.bias = per_column(options.accumulator_bias, "accumulator_bias", {product.integer() ? int32 : float32});
     return problem_;
   }
@@ -105,7 +107,7 @@ void run_linear(Context& context, const auto& x, const auto& weight, const View&
     const CheckedWeight checked_weight(processor, weight);
     LinearRules rules(processor.device(), checked_weight, output);
     rules.take(x);
-    processor.matmul_all_reduce(group, rules.finish(options));
+    processor.matmul_all_reduce(group, rules.finish(options, group == nullptr ? 1 : group->size()));
   });
 }
 

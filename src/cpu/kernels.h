@@ -5,6 +5,7 @@
 #include <array>
 #include <string>
 
+#include "cpu/epilogue/kernels.h"
 #include "cpu/exchange/kernels.h"
 #include "cpu/matmul/kernels.h"
 #include "cpu/norm/kernels.h"
@@ -36,10 +37,7 @@ struct Kernels {
   void (*copy_past_caches)(const std::byte* source, int64_t bytes, std::byte* target);
   void (*finish_stores)();  // makes those that went past the caches visible to other threads
 
-  // output = (sum + bias) + residual. The output may be either of the others.
-  ByFloatType<void (*)(const std::byte* sum, const float* bias, const std::byte* residual, int64_t count,
-                       std::byte* output)>
-      add_terms;
+  ByFloatType<EpilogueKernels> epilogues;           // by the type of the output
   std::array<ByFloatType<CodecKernels>, 4> codecs;  // by ExchangeKind and the type of the output
   std::array<ByFloatType<Combine*>, 4> reductions;  // by Reduction
 };

@@ -17,8 +17,8 @@ void convert_to_nz(Context& context, const NzConversionProblem& problem, std::by
 
 // Without a call this is a plain quantized matmul.
 void matmul_all_reduce(Context& context, comm::Call* call, const MatmulProblem& problem);
-// For the layer floats. `input` has the output's type and size, and may be the output.
-void all_reduce(Context& context, comm::Call& call, const ExchangeProblem& problem, const Matrix& input);
+// For the layer floats.
+void all_reduce(Context& context, comm::Call& call, const AllReduceProblem& problem);
 // The plain collectives, with the arguments of ops/collectives.h.
 void run_collective(Context& context, comm::Call& call, const comm::CallDescription& description, const std::byte* send,
                     std::byte* receive);

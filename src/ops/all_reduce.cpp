@@ -7,7 +7,6 @@
 #include "ops/pipeline.h"
 
 namespace qfuse::ops {
-namespace {
 
 uint64_t scales_hash(const ExchangeProblem& problem) {
   if (problem.kind != ExchangeKind::int8) return 0;
@@ -22,23 +21,33 @@ uint64_t scales_hash(const ExchangeProblem& problem) {
       sum = hash_word(bits, sum);
     }
   };
-  problem.output.type() == DataType::float32 ? include(uint32_t{}) : include(uint16_t{});
+  problem.type == DataType::float32 ? include(uint32_t{}) : include(uint16_t{});
   return hash_word(sum, hash_word(partial, kEmptyHash));
 }
 
-}  // namespace
-
-comm::CallDescription describe(comm::Operation operation, const ExchangeProblem& problem) {
-  return {.operation = operation,
-          .type = problem.output.type(),
-          .exchange = problem.kind,
-          .rows = problem.rows,
-          .columns = problem.columns,
-          .scales_hash = scales_hash(problem)};
+comm::CallDescription describe(const MatmulProblem& problem, uint64_t scales_hash) {
+  return {.operation = comm::Operation::matmul,
+          .type = problem.epilogue.output.type(),
+          .exchange = problem.exchange ? problem.exchange->kind : ExchangeKind::plain,
+          .rows = problem.product.m,
+          .columns = problem.product.n,
+          .scales_hash = scales_hash};
 }
 
-void all_reduce(cpu::Context& context, comm::Call& call, const ExchangeProblem& problem, const Matrix& input) {
-  const Codec codec(context.kernels(), problem);
+comm::CallDescription describe(const AllReduceProblem& problem, uint64_t scales_hash) {
+  return {.operation = comm::Operation::all_reduce,
+          .type = problem.exchange.type,
+          .exchange = problem.exchange.kind,
+          .rows = problem.given_rows,
+          .columns = problem.given_columns,
+          .scales_hash = scales_hash};
+}
+
+void all_reduce(cpu::Context& context, comm::Call& call, const AllReduceProblem& all) {
+  const ExchangeProblem& problem = all.exchange;
+  const Matrix& input = all.input;
+  const cpu::EpiloguePlan epilogue(context.kernels(), all.epilogue, problem.rows * problem.columns);
+  const Codec codec(context.kernels(), problem, epilogue, all.epilogue);
   const int64_t piece_bytes = problem.piece_bytes();
   const bool plain = problem.kind == ExchangeKind::plain;
   const auto encode = [&](const Chunk& chunk, Range pieces, std::byte* wire) {
@@ -50,9 +59,9 @@ void all_reduce(cpu::Context& context, comm::Call& call, const ExchangeProblem& 
           const std::byte* const dense = input.read(row, columns, place);
           if (dense != place) std::memcpy(place, dense, bytes_of(input.type(), columns.size()));
         } else {
-          std::array<float, kMostRunColumns> values;
+          std::array<float, cpu::kMostRunColumns> values;
           cpu::read_floats(context.kernels(), input, row, columns, values.data());
-          codec.encode(row, columns, values.data(), place);
+          codec.encode(columns, values.data(), nullptr, place);
         }
       });
     });

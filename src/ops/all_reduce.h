@@ -3,14 +3,15 @@
 
 #include "comm/communicator.h"
 #include "cpu/context.h"
-#include "problem/exchange.h"
+#include "problem/matmul.h"
 
 namespace qfuse::ops {
 
-// `input` has the output's type and size, and may be the output.
-void all_reduce(cpu::Context& context, comm::Call& call, const ExchangeProblem& problem, const Matrix& input);
+void all_reduce(cpu::Context& context, comm::Call& call, const AllReduceProblem& problem);
 
 // What the ranks must agree on.
-comm::CallDescription describe(comm::Operation operation, const ExchangeProblem& problem);
+uint64_t scales_hash(const ExchangeProblem& problem);
+comm::CallDescription describe(const MatmulProblem& problem, uint64_t scales_hash);
+comm::CallDescription describe(const AllReduceProblem& problem, uint64_t scales_hash);
 
 }  // namespace qfuse::ops

@@ -3,44 +3,39 @@
 
 #include <span>
 
-#include "cpu/kernels.h"
-#include "cpu/matmul/blocking.h"
+#include "cpu/epilogue/epilogue.h"
 
 namespace qfuse::ops {
 
-constexpr int64_t kMostRunColumns = cpu::kMostTileColumns;
-constexpr int64_t kMostRunPieces = kMostRunColumns / kPieceColumns;
+constexpr int64_t kMostRunPieces = cpu::kMostRunColumns / kPieceColumns;
 
 class Codec {
  public:
-  Codec(const cpu::Kernels& kernels, const ExchangeProblem& problem);
+  Codec(const cpu::Kernels& kernels, const ExchangeProblem& problem, const cpu::EpiloguePlan& plan,
+        const Epilogue& epilogue);
 
   [[nodiscard]] const ExchangeProblem& problem() const { return problem_; }
 
   // From a rank's product and its addend to the wire.
-  void encode(int64_t row, Range columns, const float* product, std::byte* wire) const;
+  void encode(Range columns, const float* product, const std::byte* addend, std::byte* wire) const;
   // From every rank's run to the run of their sum.
   void combine(std::span<const std::byte* const> runs, Range columns, std::byte* wire) const;
-  // From the wire to the output.
+  // From the wire to the epilogue.
   void decode(int64_t row, Range columns, const std::byte* wire) const;
   // Each thread calls this after its last decode().
-  void finish_decoding() const;
+  void finish_decoding() const { plan_.finish_copies(); }
 
   // These two take several of those steps at once, for data that need not travel in between.
   void combine_to_output(std::span<const std::byte* const> runs, int64_t row, Range columns) const;
-  void exchange_alone(int64_t row, Range columns, const float* product) const;
+  void exchange_alone(int64_t row, Range columns, const float* product, const std::byte* addend) const;
 
  private:
-  // Calls `fill` with a dense place for a run of the ranks' sum, and makes the output from it.
-  template <typename Fill>
-  void write_sum(int64_t row, Range columns, const Fill& fill) const;
+  [[nodiscard]] bool wire_is_sum() const { return kernels_.decode == nullptr; }
 
-  [[nodiscard]] bool wire_is_output() const { return kernels_.decode == nullptr; }
-
-  const cpu::Kernels& all_kernels_;
   const ExchangeProblem& problem_;
+  const cpu::EpiloguePlan& plan_;
+  const Epilogue& epilogue_;
   cpu::CodecKernels kernels_;
-  bool past_caches_;  // how decode() writes
 };
 
 }  // namespace qfuse::ops

@@ -30,11 +30,8 @@ class Collective {
 
  private:
   void all_reduce() {
-    const ExchangeProblem problem{.rows = 1,
-                                  .columns = description_.columns,
-                                  .reduction = description_.reduction,
-                                  .output = Matrix(View{receive_, type_, {description_.columns}, {1}}, 1)};
-    ops::all_reduce(context_, call_, problem, Matrix(View{send_, type_, {description_.columns}}, 1));
+    ops::all_reduce(context_, call_,
+                    dense_all_reduce(type_, description_.reduction, description_.columns, send_, receive_));
   }
 
   void reduce_scatter() {

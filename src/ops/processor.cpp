@@ -12,14 +12,13 @@ namespace qfuse::ops {
 namespace {
 
 // The ranks compare a hash of the int8 exchange's scales, which the host cannot read where they are.
-comm::CallDescription describe_on_gpu(cuda::Context& gpu, comm::Communicator& communicator, comm::Operation operation,
-                                      ExchangeProblem problem) try {
+uint64_t hash_on_gpu(cuda::Context& gpu, comm::Communicator& communicator, ExchangeProblem problem) try {
   std::array<std::vector<std::byte>, 2> copies;
   if (problem.kind == ExchangeKind::int8) {
     problem.partial_scales = cuda::fetch_row(gpu, problem.partial_scales, problem.columns, copies[0]);
     problem.sum_scales = cuda::fetch_row(gpu, problem.sum_scales, problem.columns, copies[1]);
   }
-  return describe(operation, problem);
+  return scales_hash(problem);
 } catch (const std::exception& error) {
   communicator.abandon(error.what());
   throw;
@@ -58,19 +57,18 @@ void Processor::convert_to_nz(const NzConversionProblem& problem, std::byte* wor
 void Processor::matmul_all_reduce(comm::Communicator* communicator, const MatmulProblem& problem) const {
   if (gpu == nullptr) return ops::matmul_all_reduce(cpu, communicator, problem);
   if (communicator == nullptr) return cuda::matmul_all_reduce(*gpu, nullptr, problem);
-  run_on_gpus(*communicator, describe_on_gpu(*gpu, *communicator, comm::Operation::matmul, problem.exchange),
+  run_on_gpus(*communicator,
+              describe(problem, problem.exchange ? hash_on_gpu(*gpu, *communicator, *problem.exchange) : 0),
               [&](comm::Call& call) { cuda::matmul_all_reduce(*gpu, &call, problem); });
 }
 
-void Processor::all_reduce(comm::Communicator& communicator, const ExchangeProblem& described,
-                           const ExchangeProblem& problem, const Matrix& input) const {
-  constexpr auto kOperation = comm::Operation::all_reduce;
+void Processor::all_reduce(comm::Communicator& communicator, const AllReduceProblem& problem) const {
   if (gpu == nullptr) {
-    communicator.run(describe(kOperation, described),
-                     [&](comm::Call& call) { ops::all_reduce(cpu, call, problem, input); });
+    communicator.run(describe(problem, scales_hash(problem.exchange)),
+                     [&](comm::Call& call) { ops::all_reduce(cpu, call, problem); });
   } else {
-    run_on_gpus(communicator, describe_on_gpu(*gpu, communicator, kOperation, described),
-                [&](comm::Call& call) { cuda::all_reduce(*gpu, call, problem, input); });
+    run_on_gpus(communicator, describe(problem, hash_on_gpu(*gpu, communicator, problem.exchange)),
+                [&](comm::Call& call) { cuda::all_reduce(*gpu, call, problem); });
   }
 }
 

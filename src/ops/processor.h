@@ -26,11 +26,9 @@ struct Processor {
   // The workspace has room for the result.
   void convert_to_nz(const NzConversionProblem& problem, std::byte* workspace) const;
 
-  // These are as in the headers of their names. all_reduce's ranks compare `described`, of which `problem` may be a
-  // reshaped form.
+  // These are as in the headers of their names.
   void matmul_all_reduce(comm::Communicator* communicator, const MatmulProblem& problem) const;
-  void all_reduce(comm::Communicator& communicator, const ExchangeProblem& described, const ExchangeProblem& problem,
-                  const Matrix& input) const;
+  void all_reduce(comm::Communicator& communicator, const AllReduceProblem& problem) const;
   void run_collective(comm::Communicator& communicator, const comm::CallDescription& description, const std::byte* send,
                       std::byte* receive) const;
 };

@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "core/matrix.h"
+#include "problem/epilogue.h"
 
 namespace qfuse {
 
@@ -26,23 +26,37 @@ constexpr T reduced(Reduction reduction, T a, T b) {
   return (reduction == Reduction::max ? a > b : a < b) || a_is_nan ? a : b;
 }
 
+// How the ranks' partial results become their sum. docs/matmul_all_reduce.md has the arithmetic.
 struct ExchangeProblem {
   int64_t rows = 0;
   int64_t columns = 0;
+  DataType type = DataType::float32;  // of the sum, and of the plain exchange's wire
   ExchangeKind kind = ExchangeKind::plain;
   Reduction reduction = Reduction::sum;  // the low-bit exchanges only sum
-  Matrix addend{};                       // optional, and may be the output; each rank adds its own
-  Matrix partial_scales{};               // the int8 exchange's steps before the sum
+  Matrix partial_scales{};               // the int8 exchange's steps before the sum: one row of `type`
   Matrix sum_scales{};                   // and after it
-  Matrix bias{};                         // optional, one row; this and the next are added to the finished sum
-  Matrix residual{};                     // optional, and may be the output
-  Matrix output{};
 
   // An FP8 piece is its fp32 scale and then its codes.
   [[nodiscard]] constexpr int64_t piece_bytes() const {
-    if (kind == ExchangeKind::plain) return bytes_of(output.type(), kPieceColumns);
+    if (kind == ExchangeKind::plain) return bytes_of(type, kPieceColumns);
     return kind == ExchangeKind::int8 ? kPieceColumns : kPieceColumns + bytes_of(DataType::float32);
   }
 };
+
+// A rank that is alone has nothing to add, but still shows a low-bit exchange's rounding.
+constexpr bool needs_exchange(ExchangeKind kind, int ranks) { return ranks > 1 || kind != ExchangeKind::plain; }
+
+// The reduction of tensors that the ranks already have.
+struct AllReduceProblem {
+  Matrix input;  // of the exchange's type and size, and may be the output
+  ExchangeProblem exchange;
+  Epilogue epilogue;
+  // The caller's shape, which the ranks compare. A plain exchange may see the same elements as one row.
+  int64_t given_rows = 0;
+  int64_t given_columns = 0;
+};
+
+// For `count` neighbouring elements, with the plain exchange.
+AllReduceProblem dense_all_reduce(DataType type, Reduction reduction, int64_t count, const void* input, void* output);
 
 }  // namespace qfuse

@@ -3,6 +3,8 @@
 // docs/matmul_all_reduce.md has the arithmetic.
 #pragma once
 
+#include <optional>
+
 #include "problem/exchange.h"
 #include "problem/quantized.h"
 
@@ -43,9 +45,13 @@ struct ProductProblem {
   [[nodiscard]] constexpr bool integer() const { return weights.type == DataType::int8; }
 };
 
+// The product and its addend are this rank's partial result. The exchange adds up those of all ranks, and the
+// epilogue makes the output from the sum.
 struct MatmulProblem {
   ProductProblem product;
-  ExchangeProblem exchange;
+  Matrix addend{};                            // optional; of the output's type, and may be the output
+  std::optional<ExchangeProblem> exchange{};  // there if needs_exchange()
+  Epilogue epilogue{};
 };
 
 }  // namespace qfuse

@@ -83,8 +83,10 @@ void plan_matmul(const FirstPhase& phase, const Descriptors& given, const Commun
                         given.comm_scale1,
                         given.comm_scale2,
                         not_null(given.output, "output")};
-  phase.plan(tensors, [options, member = std::weak_ptr(check_communication(communication))](std::span<const Tensor> t) {
-    return plan_for(check_matmul({t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8]}, options), member);
+  const auto rank = check_communication(communication);
+  const int ranks = rank->communicator().size();
+  phase.plan(tensors, [options, ranks, member = std::weak_ptr(rank)](std::span<const Tensor> t) {
+    return plan_for(check_matmul({t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8]}, options, ranks), member);
   });
 }
 

@@ -80,7 +80,9 @@ ExchangeKind checked_kind(const MatmulTensors& tensors, DataType elements, Granu
   return elements == e4m3 ? ExchangeKind::e4m3 : ExchangeKind::e5m2;
 }
 
-ExchangeProblem check_exchange(const MatmulTensors& tensors, const Operands& operands, ExchangeKind kind) {
+// All that follows the product.
+void check_sum(const MatmulTensors& tensors, const Operands& operands, ExchangeKind kind, int ranks,
+               MatmulProblem& problem) {
   const Argument output = operands.x1.type() == int8
                               ? Argument(tensors.output, "output", {float16, bfloat16}, " for int8", Use::output)
                               : Argument(tensors.output, "output", {float16, bfloat16, float32}, "", Use::output);
@@ -94,13 +96,15 @@ ExchangeProblem check_exchange(const MatmulTensors& tensors, const Operands& ope
   x3.expect_shape({shape}, kAsOutput);
   scale1.expect_shape({{operands.n}, {1, operands.n}});
   scale2.expect_shape({scale1.shape()}, ", as commQuantScale1 has");
-  return {.rows = operands.m,
-          .columns = operands.n,
-          .kind = kind,
-          .addend = x3.matrix(1),
-          .partial_scales = scale1.matrix(1),
-          .sum_scales = scale2.matrix(1),
-          .output = output.matrix(1)};
+  problem.addend = x3.matrix(1);
+  problem.epilogue.output = output.matrix(1);
+  if (!needs_exchange(kind, ranks)) return;
+  problem.exchange = {.rows = operands.m,
+                      .columns = operands.n,
+                      .type = output.type(),
+                      .kind = kind,
+                      .partial_scales = scale1.matrix(1),
+                      .sum_scales = scale2.matrix(1)};
 }
 
 void check_against_chip(const MatmulProblem& problem) {
@@ -114,7 +118,7 @@ void check_against_chip(const MatmulProblem& problem) {
   if (product.weights.layout == Weights::Layout::nz)
     expect_type("x2, in NZ format,", product.weights.type, chip.nz_types);
   for (const Int8ScaleRule& rule : chip.int8_scales) {
-    if (product.integer() && rule.output == problem.exchange.output.type() &&
+    if (product.integer() && rule.output == problem.epilogue.output.type() &&
         rule.per_token == static_cast<bool>(product.row_scales)) {
       expect_type("x2Scale, for this output type,", product.column_scales.type(), rule.scales);
     }
@@ -123,13 +127,12 @@ void check_against_chip(const MatmulProblem& problem) {
 
 }  // namespace
 
-MatmulProblem check_matmul(const MatmulTensors& tensors, const MatmulOptions& options) {
+MatmulProblem check_matmul(const MatmulTensors& tensors, const MatmulOptions& options, int ranks) {
   const Operands operands(tensors.x1, tensors.x2, options.int8_only);
   const Granularity granularity = granularity_of(tensors, operands.x1.type());
-  const MatmulProblem problem{
-      check_product(tensors, operands, granularity, options.group_size),
-      check_exchange(tensors, operands,
-                     checked_kind(tensors, operands.x1.type(), granularity, options.comm_quant_mode))};
+  MatmulProblem problem{check_product(tensors, operands, granularity, options.group_size)};
+  check_sum(tensors, operands, checked_kind(tensors, operands.x1.type(), granularity, options.comm_quant_mode), ranks,
+            problem);
   check_against_chip(problem);
   return problem;
 }

@@ -17,6 +17,6 @@ struct MatmulOptions {
   int64_t comm_quant_mode = 0;
 };
 
-MatmulProblem check_matmul(const MatmulTensors& tensors, const MatmulOptions& options);
+MatmulProblem check_matmul(const MatmulTensors& tensors, const MatmulOptions& options, int ranks);
 
 }  // namespace qfuse::cann

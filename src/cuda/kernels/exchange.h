@@ -1,36 +1,10 @@
-// The product's epilogue and the arithmetic of the exchanges. docs/matmul_all_reduce.md has both.
+// The arithmetic of the exchanges, as docs/matmul_all_reduce.md gives it.
 #pragma once
 
-#include "cuda/kernels/product.h"
+#include "cuda/kernels/epilogue.h"
 #include "cuda/kernels/quantize.h"
 
 namespace qfuse::cuda {
-
-// What a rank brings to the exchange of a chunk: a product's totals, or a tensor as it is.
-struct Partial {
-  Matrix totals;           // int32, or a layer float
-  Chunk held;              // the part of the result that `totals` holds
-  Matrix bias{};           // optional; of the totals' type
-  Matrix column_scales{};  // optional; a layer float
-  Matrix row_scales{};     // optional
-
-  [[nodiscard]] QFUSE_HOST_DEVICE Floats values(Place at) const {
-    Floats p = totals.type() == DataType::int32 ? biased_integers(at) : biased_floats(at);
-    if (column_scales) p = p * load_columns(column_scales, at);
-    return row_scales ? p * splat(read_scale(row_scales, at.row, 0)) : p;
-  }
-
-  [[nodiscard]] QFUSE_HOST_DEVICE Floats biased_integers(Place at) const {
-    const Bits sums = load_bits<32>(totals, inside_of(held, at));
-    const Bits terms = bias ? load_bits<32>(bias, Place{0, at.column, at.count}) : Bits{};
-    return vector_of([&](int i) { return static_cast<float>(static_cast<int32_t>(sums[i] + terms[i])); });
-  }
-
-  [[nodiscard]] QFUSE_HOST_DEVICE Floats biased_floats(Place at) const {
-    const Floats sums = load(totals, inside_of(held, at));
-    return bias ? sums + load_columns(bias, at) : sums;
-  }
-};
 
 // A piece on the wire is its elements, and in FP8 then a scale. It starts where a wide access can.
 struct Codec {
@@ -38,7 +12,6 @@ struct Codec {
 
   ExchangeProblem problem;
 
-  [[nodiscard]] constexpr DataType output_type() const { return problem.output.type(); }
   [[nodiscard]] constexpr bool plain() const { return problem.kind == ExchangeKind::plain; }
   [[nodiscard]] constexpr bool int8() const { return problem.kind == ExchangeKind::int8; }
   [[nodiscard]] constexpr bool fp8() const { return !plain() && !int8(); }
@@ -47,11 +20,9 @@ struct Codec {
   }
   [[nodiscard]] constexpr int64_t piece_bytes() const { return round_up(problem.piece_bytes(), kLanes); }
 
-  // These three give what goes on the wire first, what goes on it after the sum, and the output.
+  // These three give what goes on the wire first, what goes on it after the sum, and the finished sum.
   [[nodiscard]] QFUSE_HOST_DEVICE Floats contribution(const Partial& partial, Place at) const {
-    const DataType steps = fp8() ? DataType::float32 : output_type();
-    Floats y = rounded_to(steps, partial.values(at));
-    if (problem.addend) y = rounded_to(steps, y + load(problem.addend, at));
+    const Floats y = partial.result(fp8() ? DataType::float32 : problem.type, at);
     return int8() ? y / load_columns(problem.partial_scales, at) : y;
   }
 
@@ -59,19 +30,15 @@ struct Codec {
     return int8() ? sum * (load_columns(problem.partial_scales, at) / load_columns(problem.sum_scales, at)) : sum;
   }
 
-  QFUSE_HOST_DEVICE void finish(Floats sum, Place at) const {
-    if (int8()) sum = sum * load_columns(problem.sum_scales, at);
-    if (problem.bias || problem.residual) sum = rounded_to(output_type(), sum);
-    if (problem.bias) sum = sum + load_columns(problem.bias, at);
-    if (problem.residual) sum = sum + load(problem.residual, at);
-    store(problem.output, at, sum);
+  [[nodiscard]] QFUSE_HOST_DEVICE Floats finished(const Floats& sum, Place at) const {
+    return int8() ? sum * load_columns(problem.sum_scales, at) : sum;
   }
 
   [[nodiscard]] QFUSE_HOST_DEVICE Floats read(const std::byte* piece, Place at) const {
     const int64_t first = at.column % kPieceColumns;
     if (plain()) {
-      if (output_type() == DataType::float32) return decoded<Single>(load_aligned<32>(piece + first * 4));
-      return decode_halves(output_type(), load_aligned<16>(piece + first * 2));
+      if (problem.type == DataType::float32) return decoded<Single>(load_aligned<32>(piece + first * 4));
+      return decode_halves(problem.type, load_aligned<16>(piece + first * 2));
     }
     const Bits codes = load_aligned<8>(piece + first);
     if (int8()) return decoded<formats::Int8>(codes);
@@ -82,8 +49,8 @@ struct Codec {
   QFUSE_HOST_DEVICE void write(std::byte* piece, Place at, const Floats& values) const {
     const int64_t first = at.column % kPieceColumns;
     if (!plain()) return store_aligned<8>(piece + first, low_bit_codes(values));
-    if (output_type() == DataType::float32) return store_aligned<32>(piece + first * 4, encoded<Single>(values));
-    store_aligned<16>(piece + first * 2, encode_halves(output_type(), values));
+    if (problem.type == DataType::float32) return store_aligned<32>(piece + first * 4, encoded<Single>(values));
+    store_aligned<16>(piece + first * 2, encode_halves(problem.type, values));
   }
 
   [[nodiscard]] QFUSE_HOST_DEVICE Bits low_bit_codes(const Floats& values) const {
@@ -117,20 +84,6 @@ struct Codec {
         if (fp8() && vector == 0) write_bytes(wire + offset + kPieceColumns, sizeof scale, Single::encode(scale));
       });
     });
-  }
-};
-
-// The plain exchange of a rank that is alone, which needs no wire.
-struct OutputJob {
-  Codec codec;
-  Partial partial;
-  Chunk chunk;
-
-  [[nodiscard]] constexpr int64_t blocks() const { return blocks_for(vectors_in(chunk)); }
-
-  template <typename Team>
-  QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
-    each_vector(chunk, block, team, [&](Place at) { codec.finish(codec.contribution(partial, at), at); });
   }
 };
 
@@ -171,8 +124,10 @@ struct SumJob {
   }
 };
 
+// Takes a chunk's sum from the wire to the epilogue.
 struct DecodeJob {
   Codec codec;
+  Epilogue epilogue;
   Chunk chunk;
   const std::byte* wire;
 
@@ -181,7 +136,8 @@ struct DecodeJob {
   template <typename Team>
   QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
     each_vector(chunk, block, team, [&](Place at) {
-      codec.finish(codec.read(wire + chunk.piece_at(at.row, at.column) * codec.piece_bytes(), at), at);
+      const std::byte* const piece = wire + chunk.piece_at(at.row, at.column) * codec.piece_bytes();
+      finish(epilogue, codec.finished(codec.read(piece, at), at), at);
     });
   }
 };

@@ -10,8 +10,8 @@
 namespace qfuse::cuda {
 
 using Job = std::variant<NormJob<Place>, NormJob<AlignedPlace>, QuantizeJob, QuantizeTensorJob, DequantizeJob,
-                         OperandJob, ScalesJob, AddBlockJob, ExtremeScalesJob, OutputJob, EncodeJob, SumJob, DecodeJob,
-                         CopyJob, PackScalesJob, ReduceJob>;
+                         OperandJob, ScalesJob, AddBlockJob, ExtremeScalesJob, EpilogueJob, EncodeJob, SumJob,
+                         DecodeJob, CopyJob, PackScalesJob, ReduceJob>;
 
 template <typename Kind>
 constexpr int64_t cached_vectors(const Kind& job) {

@@ -137,23 +137,9 @@ struct Fp8Piece {
   }
 };
 
-void copy_past_caches(const std::byte* source, int64_t bytes, std::byte* target) {
-  const auto to_line = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(target) % kCacheLine);
-  int64_t done = to_line < bytes ? to_line : bytes;
-  std::memcpy(target, source, done);
-  for (; done + kCacheLine <= bytes; done += kCacheLine) {
-    __builtin_prefetch(source + done + 2 * kNearBytes);
-    for (int64_t byte = done; byte < done + kCacheLine; byte += kVectorBytes)
-      store_past_caches(load_bits<U32>(source + byte), target + byte);
-  }
-  std::memcpy(target + done, source + done, bytes - done);
-}
-
 }  // namespace
 
 void install_codecs(Kernels& kernels) {
-  kernels.copy_past_caches = copy_past_caches;
-  kernels.finish_stores = finish_stores_past_caches;
   for_each_float_type([&]<DataType kType>() {
     const auto codec = [&](ExchangeKind kind) -> CodecKernels& {
       return kernels.codecs[static_cast<int>(kind)][kType];
