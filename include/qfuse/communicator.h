@@ -21,13 +21,13 @@ struct CommunicatorState;
 }  // namespace detail
 
 struct CommunicatorOptions {
-  // Called on the waiting thread about ten times a second while it waits for a peer. Throwing a std::exception from
-  // it ends the wait, and the call throws the same.
+  // Called on the waiting thread about ten times a second while it waits for a peer. Throwing from it ends the
+  // wait, and the call throws the same.
   std::function<void()> while_waiting{};
 };
 
-// One rank's place in a group. It serves one thread at a time, and only the process that made it. Destroying it waits
-// for nobody, and disturbs only peers that still need this rank.
+// One rank's place in a group. It serves only the process that made it, and one call at a time: a second is refused,
+// which fails the group. Destroying it waits for nobody, and disturbs only peers that still need this rank.
 class [[gnu::visibility("default")]] Communicator {
  public:
   // All the ranks of a group at once, one for each thread.
@@ -49,7 +49,8 @@ class [[gnu::visibility("default")]] Communicator {
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
 
-  // Fails the group on every rank, for a call that this rank will not make after all.
+  // Fails the group on every rank, for a call that this rank will not make after all. Any thread may call it, even
+  // during a call, which then stops waiting and throws.
   void abandon(std::string_view reason);
 
  private:

@@ -39,12 +39,19 @@ void run_call(Context& context, Communicator* comm,
               FunctionRef<void(const ops::Processor&, comm::Communicator*)> body) {
   if (comm == nullptr) return run_call(context, [&](const ops::Processor& processor) { body(processor, nullptr); });
   detail::CommunicatorState& state = detail::Access::state(*comm);
-  require(!state.busy.exchange(true), "comm is in use by another call, but serves one at a time");
-  const AtEnd release([&] { state.busy = false; });
+  // Released only after the group has failed, so that no other thread's call can take the place of this one.
+  const bool claimed = !state.busy.exchange(true);
+  const AtEnd release([&] {
+    if (claimed) state.busy = false;
+  });
   try {
+    require(claimed, "comm is in use by another call, but serves one at a time");
     run_call(context, [&](const ops::Processor& processor) { body(processor, state.group.get()); });
   } catch (const std::exception& error) {
     state.group->abandon(error.what());
+    throw;
+  } catch (...) {
+    state.group->abandon(comm::kUnknownException);
     throw;
   }
 }

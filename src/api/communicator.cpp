@@ -46,11 +46,7 @@ Communicator::~Communicator() = default;
 int Communicator::rank() const { return Access::state(*this).group->rank(); }
 int Communicator::size() const { return Access::state(*this).group->size(); }
 
-void Communicator::abandon(std::string_view reason) {
-  detail::CommunicatorState& state = Access::state(*this);
-  require(!state.busy, "comm is in use by a call, but serves one thread at a time");
-  state.group->abandon(reason);
-}
+void Communicator::abandon(std::string_view reason) { Access::state(*this).group->abandon(reason); }
 
 void all_reduce(Context& context, Communicator& comm, const View& input, const View& output,
                 const AllReduceOptions& options) {

@@ -75,39 +75,64 @@ Communicator::~Communicator() {
 
 void Communicator::run(CallDescription description, FunctionRef<void(Call&)> body) {
   require(!process_.inherited(), "the communicator was made before a fork, but only its own process may use it");
-  if (!failure_) {
-    try {
-      description.sequence = ++calls_;
-      Call call(*transport_, description);
-      body(call);
-      call.finish();
-      return;
-    } catch (const std::exception& thrown) {
-      const auto* error = dynamic_cast<const Error*>(&thrown);
-      if (error == nullptr || !names_a_rank(error->code())) {
-        abandon(thrown.what());
-        throw;
-      }
-      record(*error);
+  begin_call();
+  try {
+    description.sequence = ++calls_;
+    Call call(*transport_, description);
+    body(call);
+    call.finish();
+  } catch (const std::exception& thrown) {
+    const auto* error = dynamic_cast<const Error*>(&thrown);
+    if (error == nullptr || !names_a_rank(error->code())) {
+      end_call(giving_up(thrown.what()));
+      throw;
     }
+    end_call(*error);
+    throw failure().value_or(*error);
+  } catch (...) {
+    end_call(giving_up(kUnknownException));
+    throw;
   }
-  throw Error(*failure_);
+  end_call(std::nullopt);
 }
 
 void Communicator::abandon(std::string_view reason, std::string_view detail) {
-  if (process_.inherited() || failure_) return;
-  record(unless_out_of_memory([&] { return gave_up(rank(), reason, detail); }, out_of_memory_));
+  if (process_.inherited()) return;
+  const Error cause = giving_up(reason, detail);
+  const std::lock_guard lock(mutex_);
+  if (failure_ || interruption_) return;
+  if (!in_call_) return announce(cause);
+  interruption_ = cause;
+  transport_->interrupt(cause);
 }
 
-void Communicator::record(const Error& cause) {
+Error Communicator::giving_up(std::string_view reason, std::string_view detail) const {
+  return unless_out_of_memory([&] { return gave_up(rank(), reason, detail); }, out_of_memory_);
+}
+
+void Communicator::begin_call() {
+  const std::lock_guard lock(mutex_);
+  if (failure_) throw Error(*failure_);
+  in_call_ = true;
+}
+
+void Communicator::end_call(const std::optional<Error>& failure) {
+  const std::lock_guard lock(mutex_);
+  in_call_ = false;
+  if (interruption_) {
+    announce(*interruption_);
+  } else if (failure) {
+    announce(*failure);
+  }
+}
+
+void Communicator::announce(const Error& cause) {
   // A transport tells the others before it words its answer.
-  const Error first = unless_out_of_memory([&] { return transport_->announce(cause); }, cause);
-  const std::lock_guard lock(failure_mutex_);
-  failure_ = first;
+  failure_ = unless_out_of_memory([&] { return transport_->announce(cause); }, cause);
 }
 
 std::optional<Error> Communicator::failure() const {
-  const std::lock_guard lock(failure_mutex_);
+  const std::lock_guard lock(mutex_);
   return failure_;
 }
 

@@ -12,6 +12,9 @@
 
 namespace qfuse::comm {
 
+// The reason to give for a throw that has no what().
+constexpr std::string_view kUnknownException = "it threw something other than a std::exception";
+
 // The rounds of one collective call. Its description travels ahead of the data, so comparing costs no extra wait.
 class Call {
  public:
@@ -49,23 +52,31 @@ class Communicator {
   [[nodiscard]] int rank() const { return transport_->rank(); }
   [[nodiscard]] int size() const { return transport_->size(); }
 
-  // One thread at a time may call these two. Whatever `body` throws fails the communicator on every rank.
+  // For one thread at a time. Whatever `body` throws fails the communicator on every rank.
   void run(CallDescription description, FunctionRef<void(Call&)> body);
-  // For a call that this rank will never make, so that the others do not wait for it. It works without memory.
+  // For a call that this rank will never make, so that the others do not wait for it. Any thread may call it, and a
+  // call under way then stops waiting. It works without memory.
   void abandon(std::string_view reason, std::string_view detail = {});
 
   // The first cause. Any thread may ask.
   [[nodiscard]] std::optional<Error> failure() const;
 
  private:
-  void record(const Error& cause);
+  [[nodiscard]] Error giving_up(std::string_view reason, std::string_view detail = {}) const;
+  void begin_call();
+  void end_call(const std::optional<Error>& failure);
+  // Needs the lock, and no call under way.
+  void announce(const Error& cause);
 
   ProcessMark process_;
   std::unique_ptr<Transport> transport_;
   CoreSharing sharing_;
   Error out_of_memory_;  // made ahead, since copying it needs none
   uint64_t calls_ = 0;
-  mutable std::mutex failure_mutex_;
+
+  mutable std::mutex mutex_;           // guards the rest
+  bool in_call_ = false;               // then the transport belongs to the calling thread
+  std::optional<Error> interruption_;  // from abandon(), for the call under way to announce when it ends
   std::optional<Error> failure_;
 };
 

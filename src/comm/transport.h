@@ -2,7 +2,8 @@
 // rank's slot, its own too. All ranks post the same rounds, and receive and release them in that same order.
 // A rank may post up to kMostOpenRounds before it releases the first, which lets data travel while it computes.
 //
-// Any function but the last may throw an Error that names the rank at fault. One thread at a time may call them.
+// All but the last two functions may throw an Error that names the rank at fault. All but the last are for one thread
+// at a time.
 #pragma once
 
 #include <array>
@@ -50,6 +51,9 @@ class Transport {
   virtual void flush() = 0;
   // Tells the others of a failure, unless one is known already. Returns the first.
   virtual Error announce(const Error& cause) = 0;
+  // Makes the waits and polls of the thread that is using the transport throw. Another thread may call it, once, while
+  // nobody announces.
+  virtual void interrupt(const Error& cause) noexcept = 0;
 
  protected:
   Transport(Membership member, int64_t slot_bytes)

@@ -23,6 +23,13 @@ HcclResult async_error(const Rank& rank) {
   return error;
 }
 
+void sum_a_float(qfuse::Communicator& comm) {
+  qfuse::Context context;
+  float value = 0;
+  const View view(&value, DataType::float32, {1});
+  all_reduce(context, comm, view, view);
+}
+
 // A barrier fails as told, and so does the next one.
 void expect_failed(const Rank& rank, aclError status, HcclResult result, std::string_view cause) {
   for (int attempt = 0; attempt < 2; ++attempt) {
@@ -89,6 +96,43 @@ TEST_P(Failure, ANativeCallThatThrowsFailsItsPeers) {
     const View view(&value, member.rank == 0 ? DataType::float32 : DataType::e4m3, {1});
     EXPECT_TRUE(throws(member.rank == 0 ? ErrorCode::peer_lost : ErrorCode::invalid_argument, "input has type",
                        [&] { all_reduce(context, comm, view, view); }));
+  });
+}
+
+// Rank 1 makes its call only once rank 0 is done, so a call of rank 0 waits unless something else ends it.
+void expect_group_fails_after(const Member& member, std::string_view cause,
+                              const std::function<void(qfuse::Communicator&)>& on_rank_0) {
+  auto comm = member.join();
+  auto barrier = member.join();
+  if (member.rank == 0) on_rank_0(comm);
+  sum_a_float(barrier);
+  EXPECT_TRUE(throws(ErrorCode::peer_lost, cause, [&] {
+    // Under MPI the news may come after rank 0's part of the first call.
+    sum_a_float(comm);
+    sum_a_float(comm);
+  }));
+}
+
+TEST_P(Failure, ACallRefusedBecauseAnotherIsUnderWayFailsTheGroup) {
+  on_ranks(GetParam(), 2, [](const Member& member) {
+    expect_group_fails_after(member, "rank 0 gave up a call: comm is in use", [](qfuse::Communicator& comm) {
+      // One of the two waits, and the other is refused.
+      const auto call = [&] { EXPECT_THROW(sum_a_float(comm), qfuse::Error); };
+      const std::jthread other(call);
+      call();
+    });
+  });
+}
+
+TEST_P(Failure, AnotherThreadMayAbandonACallThatWaits) {
+  on_ranks(GetParam(), 2, [](const Member& member) {
+    expect_group_fails_after(member, "rank 0 gave up a call: enough", [](qfuse::Communicator& comm) {
+      const std::jthread other([&] {
+        std::this_thread::sleep_for(50ms);
+        comm.abandon("enough");
+      });
+      EXPECT_TRUE(throws(ErrorCode::peer_lost, "enough", [&] { sum_a_float(comm); }));
+    });
   });
 }
 
@@ -176,11 +220,14 @@ TEST(LostPeer, WorkDroppedFromItsStreamFailsTheGroup) {
 
 TEST(LostPeer, TheCallerMayEndAWait) {
   auto ranks = qfuse::Communicator::for_threads(2, {.while_waiting = [] { throw std::range_error("interrupted"); }});
-  qfuse::Context context;
-  float value = 0;
-  const View view(&value, DataType::float32, {1});
-  EXPECT_THROW(all_reduce(context, ranks[0], view, view), std::range_error);
-  EXPECT_TRUE(throws(ErrorCode::peer_lost, "interrupted", [&] { all_reduce(context, ranks[1], view, view); }));
+  EXPECT_THROW(sum_a_float(ranks[0]), std::range_error);
+  EXPECT_TRUE(throws(ErrorCode::peer_lost, "interrupted", [&] { sum_a_float(ranks[1]); }));
+}
+
+TEST(LostPeer, AThrowOfAnyTypeFailsTheGroup) {
+  auto ranks = qfuse::Communicator::for_threads(2, {.while_waiting = [] { throw 1; }});
+  EXPECT_THROW(sum_a_float(ranks[0]), int);
+  EXPECT_TRUE(throws(ErrorCode::peer_lost, "rank 0 gave up", [&] { sum_a_float(ranks[1]); }));
 }
 
 }  // namespace

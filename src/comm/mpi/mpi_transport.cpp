@@ -1,5 +1,7 @@
 #include "comm/mpi/mpi_transport.h"
 
+#include <atomic>
+
 #include "core/buffer.h"
 
 namespace qfuse::comm {
@@ -72,6 +74,7 @@ class MpiTransport final : public Transport {
   void release() override { ++released_; }
 
   void poll() override {
+    throw_if_interrupted();
     if (Clock::now() < next_poll_) return;
     if (mpi_is_finalized()) fail(ErrorCode::unavailable, "MPI was finalised while a communicator was still in use");
     channel_->listen();
@@ -95,6 +98,12 @@ class MpiTransport final : public Transport {
     return cause;
   }
 
+  // It calls no MPI function, since MPI may have been started for one thread at a time.
+  void interrupt(const Error& cause) noexcept override {
+    interruption_ = FailureRecord::of(cause);
+    interrupted_ = true;
+  }
+
  private:
   using Requests = std::array<MPI_Request, kMaxRanks>;
   struct Slot {
@@ -113,11 +122,16 @@ class MpiTransport final : public Transport {
     for (int step = 1; step < size(); ++step) body((rank() + step) % size());
   }
 
+  void throw_if_interrupted() const {
+    if (interrupted_) throw interruption_.error();
+  }
+
   void wait_for(Requests& requests, int64_t round) {
     int peer = 0;
     const auto all_complete = [&] {
       while (peer < size() && is_complete(requests[peer])) ++peer;
       if (peer == size()) return true;
+      throw_if_interrupted();
       channel_->listen();
       if (channel_->left_before(peer, round)) throw peer_left(peer);
       // A rank that failed in a later call had done its part of this one, whose messages may still be on their way.
@@ -136,6 +150,8 @@ class MpiTransport final : public Transport {
   int64_t flushed_ = 0;
   Clock::time_point next_poll_;
   Inbox inbox_{};
+  std::atomic<bool> interrupted_ = false;
+  FailureRecord interruption_{};
 };
 
 }  // namespace

@@ -46,13 +46,17 @@ class ShmTransport final : public Transport {
   void flush() override {}
 
   Error announce(const Error& cause) override {
-    if (group_.failed == 0) {
-      group_.ranks[rank()].failure = FailureRecord::of(cause);
-      int none = 0;
-      group_.failed.compare_exchange_strong(none, rank() + 1);
-      group_.changed.notify();
-    }
+    interrupt(cause);
     return first_failure();
+  }
+
+  // A failure of the group ends every rank's wait, this one's too.
+  void interrupt(const Error& cause) noexcept override {
+    if (group_.failed != 0) return;
+    group_.ranks[rank()].failure = FailureRecord::of(cause);
+    int none = 0;
+    group_.failed.compare_exchange_strong(none, rank() + 1);
+    group_.changed.notify();
   }
 
  private:
