@@ -40,3 +40,15 @@ target_link_options(qfuse_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-und
 # Its interface is private, so each version loads its own.
 set_target_properties(qfuse_cuda PROPERTIES OUTPUT_NAME qfuse_cuda-${PROJECT_VERSION} INSTALL_RPATH_USE_LINK_PATH ON)
 add_dependencies(qfuse qfuse_cuda)
+
+# The program that tries this library for qfuse::backends(). It lies beside the libraries, where they look for it.
+add_executable(qfuse_cuda_probe ${nvidia}/probe/main.cpp)
+target_include_directories(qfuse_cuda_probe PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(qfuse_cuda_probe PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(qfuse_cuda_probe PROPERTIES OUTPUT_NAME qfuse_cuda_probe-${PROJECT_VERSION})
+add_dependencies(qfuse_cuda qfuse_cuda_probe)
+if(SKBUILD)
+  install(TARGETS qfuse_cuda_probe RUNTIME DESTINATION qfuse COMPONENT wheel)
+else()
+  install(TARGETS qfuse_cuda_probe RUNTIME DESTINATION lib)
+endif()

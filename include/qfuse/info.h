@@ -13,10 +13,13 @@ namespace qfuse {
 // Throws Error if a QFUSE_* setting is bad or asks for an instruction set that this CPU lacks.
 [[gnu::visibility("default")]] std::string instruction_set();
 
-// "shm", and "mpi" if its library loads.
+// The next two load nothing into this process, where MPI or CUDA could take the place of the program's own copy. They
+// try in a child process, which can take a second, and throw Error if none can be started.
+
+// "shm", and "mpi" if its library would load.
 [[gnu::visibility("default")]] std::vector<std::string> transports();
 
-// The kinds of device that can run the operators here: "cpu", and "cuda" if its library loads and finds a GPU.
+// The kinds of device that can run the operators here: "cpu", and "cuda" if its library would load and find a GPU.
 [[gnu::visibility("default")]] std::vector<std::string> backends();
 
 }  // namespace qfuse

@@ -38,11 +38,9 @@ std::unique_ptr<Communicator> introduce(std::unique_ptr<Transport> transport) {
   return std::make_unique<Communicator>(std::move(transport), neighbours_of(own, all));
 }
 
-// Open MPI's plug-ins look for its symbols.
-const void* find_mpi_entry() { return find_entry("mpi", Symbols::shared); }
-
 const MpiEntry& load_mpi() {
-  const void* const entry = find_mpi_entry();
+  // Open MPI's plug-ins look for its symbols.
+  const void* const entry = find_entry("mpi", Symbols::shared);
   if (entry == nullptr) {
     fail(ErrorCode::unavailable, "the MPI transport is not available (", dlerror(),
          "). Install an MPI, on Debian or Ubuntu with `apt install libopenmpi-dev openmpi-bin`, then build and install "
@@ -83,6 +81,6 @@ std::unique_ptr<Communicator> join_mpi(int handle, const WhileWaiting& while_wai
   return introduce(load_mpi().join(handle, read_patience(while_waiting)));
 }
 
-bool mpi_is_available() { return find_mpi_entry() != nullptr; }
+bool mpi_is_available() { return would_load("mpi"); }
 
 }  // namespace qfuse::comm

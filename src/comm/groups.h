@@ -27,6 +27,7 @@ std::unique_ptr<Communicator> join_mpi_world(Membership member);
 // Joins a running MPI's communicator, given as MPI_Comm_c2f gives it.
 std::unique_ptr<Communicator> join_mpi(int handle, const WhileWaiting& while_waiting);
 
+// It does not load MPI.
 bool mpi_is_available();
 
 }  // namespace qfuse::comm

@@ -30,14 +30,7 @@ Driver& driver() {
   return *driver_in_force;
 }
 
-bool is_available() {
-  try {
-    driver();
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
-}
+bool is_available() { return driver_in_force != nullptr || passes_probe("cuda"); }
 
 void adopt_driver(Driver* replacement) { driver_in_force = replacement; }
 
