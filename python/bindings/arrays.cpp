@@ -5,15 +5,10 @@
 
 #include <unordered_map>
 
+#include "gil.h"
 #include "tensors.h"
 
 namespace qfuse::python {
-
-void refuse(const char* name, const std::string& complaint) {
-  throw Error(ErrorCode::invalid_argument, name + complaint);
-}
-
-std::string text_of(nb::handle object) { return nb::str(object).c_str(); }
 
 DataType type_of(nb::handle key, nb::handle dtype, const char* name) {
   using enum DataType;
@@ -73,6 +68,12 @@ View view_of_numpy(PyArrayObject* array, const char* name) {
   return view;
 }
 
+bool hides_elements(nb::handle array) {
+  nb::object answer;
+  sleep_if_ended_in([&] { answer = nb::module_::import_("numpy.ma").attr("is_masked")(array); });
+  return nb::cast<bool>(answer);
+}
+
 void count_nibbles(View& bytes, const char* name) {
   if (bytes.rank() == 0 || (bytes.shape.back() > 1 && bytes.strides.back() != 1)) {
     refuse(name, " holds FP4 codes, so its last dimension must be contiguous");
@@ -100,11 +101,17 @@ nb::object empty_numpy(const nb::tuple& shape, nb::handle dtype) {
   return nb::steal(array);
 }
 
-View view_of(nb::handle array, const char* name) {
+View view_to_write(nb::handle array, const char* name) {
   if (is_numpy_array(array)) return view_of_numpy(reinterpret_cast<PyArrayObject*>(array.ptr()), name);
   if (is_torch_tensor(array)) return view_of_torch(array, name);
-  throw nb::type_error(
-      (name + (" is a " + text_of(nb::inst_name(array))) + ", but must be a NumPy array or a PyTorch tensor").c_str());
+  refuse_kind(name, array, "a NumPy array or a PyTorch tensor");
+}
+
+View view_of(nb::handle array, const char* name) {
+  View view = view_to_write(array, name);
+  if (!PyArray_CheckExact(array.ptr()) && is_numpy_array(array) && hides_elements(array))
+    refuse(name, " has masked elements, but must have a value in each; call filled()");
+  return view;
 }
 
 std::optional<View> view_or_none(nb::handle array, const char* name) {

@@ -1,19 +1,13 @@
 // Views of NumPy arrays and PyTorch tensors. They are read anew for each call, since either can be resized in place.
 #pragma once
 
-#include <nanobind/nanobind.h>
-
 #include <optional>
-#include <string>
 
+#include "arguments.h"
 #include "qfuse/quantized.h"
 
 namespace qfuse::python {
 
-namespace nb = nanobind;
-
-[[noreturn]] void refuse(const char* name, const std::string& complaint);
-std::string text_of(nb::handle object);
 void check_rank(int64_t rank, const char* name);
 
 // `key` is an object that is the same for all arrays of one type.
@@ -26,6 +20,8 @@ bool is_numpy_array(nb::handle object);
 // numpy.empty, without its parsing of arguments, which is much of a small call.
 nb::object empty_numpy(const nb::tuple& shape, nb::handle dtype);
 
+// For an array that is only written, whose mask therefore does not matter.
+View view_to_write(nb::handle array, const char* name);
 View view_of(nb::handle array, const char* name);
 std::optional<View> view_or_none(nb::handle array, const char* name);
 

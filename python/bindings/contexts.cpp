@@ -1,26 +1,72 @@
 #include "contexts.h"
 
 #include <dlfcn.h>
-#include <unistd.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstdlib>
 
 namespace qfuse::python {
 namespace {
 
+constexpr int kMostThreads = 1024;
+
 int chosen_threads = 0;
-const pid_t kFirstProcess = getpid();
+bool forked = false;
+
+[[gnu::constructor]] void watch_for_forks() {
+  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+}
 
 // PyTorch's OpenMP threads spin between its operators, so threads of ours would have to share cores with them.
-std::function<void(int, const std::function<void()>&)> torch_team() {
-  void* const torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+class TorchTeam {
+ public:
+  // Each thread needs its own, since OpenMP has a thread count for each.
+  TorchTeam() {
+    // PyTorch gives a new thread the count from torch.set_num_threads only once the thread asks.
+    nb::module_::import_("torch").attr("get_num_threads")();
+  }
+
+  // For ContextOptions. The team's own size limits a call too.
+  [[nodiscard]] int threads() const {
+    if (parallel_ == nullptr) return chosen_threads;
+    if (forked) return std::min(size_(), python::threads());
+    return bound_ && chosen_threads == 0 ? std::min(size_(), kMostThreads) : chosen_threads;
+  }
+
+  [[nodiscard]] std::function<void(int, const std::function<void()>&)> lender() const {
+    // GCC's OpenMP hangs in a forked child.
+    if (parallel_ == nullptr || forked) return {};
+    // Always the whole team: asking for fewer would end the other threads, and PyTorch would start them again.
+    return [parallel = parallel_](int /*threads*/, const std::function<void()>& body) {
+      parallel([](void* call) { (*static_cast<std::function<void()>*>(call))(); },
+               const_cast<std::function<void()>*>(&body), 0, 0);
+    };
+  }
+
+ private:
   using Parallel = void(void (*body)(void*), void* argument, unsigned threads, unsigned flags);
-  auto* const parallel = reinterpret_cast<Parallel*>(torch == nullptr ? nullptr : dlsym(torch, "GOMP_parallel"));
-  // GCC's OpenMP hangs in a forked child.
-  if (parallel == nullptr || getpid() != kFirstProcess) return {};
-  // Always the whole team: asking for fewer would end the other threads, and PyTorch would start them again.
-  return [parallel](int /*threads*/, const std::function<void()>& body) {
-    parallel([](void* call) { (*static_cast<std::function<void()>*>(call))(); },
-             const_cast<std::function<void()>*>(&body), 0, 0);
-  };
+
+  template <typename Function>
+  static Function* find(const char* name) {
+    void* const torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+    return reinterpret_cast<Function*>(torch == nullptr ? nullptr : dlsym(torch, name));
+  }
+
+  static bool has_thread_setting() {
+    const char* const setting = std::getenv("QFUSE_THREADS");
+    return setting != nullptr && *setting != 0;
+  }
+
+  Parallel* parallel_ = find<Parallel>("GOMP_parallel");
+  int (*size_)() = find<int()>("omp_get_max_threads");
+  // OpenMP has bound this thread to one place, so the default, which goes by the thread's affinity, would be too few.
+  bool bound_ = parallel_ != nullptr && find<int()>("omp_get_proc_bind")() != 0 && !has_thread_setting();
+};
+
+const TorchTeam& torch_team() {
+  thread_local const TorchTeam team;
+  return team;
 }
 
 struct Slot {
@@ -36,24 +82,29 @@ std::shared_ptr<Context> context_for(nb::handle array, const View& view) {
   thread_local Slot for_cuda;
   const bool cuda = view.device.kind == Device::Kind::cuda;
   Slot& slot = cuda ? for_cuda : is_numpy_array(array) ? for_numpy : for_torch;
-  ContextOptions options{.threads = chosen_threads, .device = view.device};
+  ContextOptions options{.threads = &slot == &for_torch ? torch_team().threads() : chosen_threads,
+                         .device = view.device};
   if (cuda) {
     const nb::object stream = nb::module_::import_("torch.cuda").attr("current_stream")(view.device.index);
     options.stream = PyLong_AsVoidPtr(nb::object(stream.attr("cuda_stream")).ptr());
   }
   if (!slot.context || slot.options.threads != options.threads || slot.options.device != options.device ||
       slot.options.stream != options.stream) {
-    if (&slot == &for_torch) options.run_on_threads = torch_team();
+    if (&slot == &for_torch) options.run_on_threads = torch_team().lender();
     slot = {options, std::make_shared<Context>(options)};
   }
   return slot.context;
 }
 
-void set_threads(int threads) {
-  const Context checked({.threads = threads});
-  chosen_threads = threads;
+void set_threads(nb::handle given) {
+  const int count = integer_of(given, "threads");
+  const Context checked({.threads = count});
+  chosen_threads = count;
 }
 
-int threads() { return Context({.threads = chosen_threads}).threads(); }
+int threads() {
+  static const Context kWithTheDefault;
+  return chosen_threads > 0 ? chosen_threads : kWithTheDefault.threads();
+}
 
 }  // namespace qfuse::python

@@ -11,7 +11,7 @@ namespace qfuse::python {
 std::shared_ptr<Context> context_for(nb::handle array, const View& view);
 
 // For all threads; 0 restores the default.
-void set_threads(int threads);
+void set_threads(nb::handle given);
 int threads();
 
 }  // namespace qfuse::python

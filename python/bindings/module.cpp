@@ -1,11 +1,13 @@
 // The native API for the Python package, which allocates the results and documents the calls.
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "contexts.h"
+#include "gil.h"
 #include "qfuse/qfuse.h"
+#include "ranks.h"
+#include "tensors.h"
 
 namespace qfuse::python {
 namespace {
@@ -17,13 +19,11 @@ using Any = nb::handle;
 template <typename Work>
 auto compute(Any array, const View& view, const Work& work) {
   const auto context = context_for(array, view);
-  const nb::gil_scoped_release others_may_run;
+  const WithoutGil others_may_run;
   return work(*context);
 }
 
 nb::object codes_in(Any parts) { return nb::cast<nb::tuple>(parts)[0]; }
-
-Communicator* communicator_of(Any comm) { return comm.is_none() ? nullptr : nb::cast<Communicator*>(comm); }
 
 std::optional<ExchangeScales> exchange_scales_of(Any partial, Any sum) {
   if (partial.is_none() && sum.is_none()) return std::nullopt;
@@ -31,12 +31,14 @@ std::optional<ExchangeScales> exchange_scales_of(Any partial, Any sum) {
 }
 
 void run_quantize(Any values, Any result) {
+  expect_untraced(values);
   const View source = view_of(values, "values");
   const Quantized target = quantized_of(result, "result.codes", "result.scales");
   compute(values, source, [&](Context& context) { quantize(context, source, target); });
 }
 
 void run_dequantize(Any parts, Any result) {
+  expect_untraced(result);
   const Quantized source = quantized_of(parts, "codes", "scales");
   const View target = view_of(result, "result");
   compute(result, target, [&](Context& context) { dequantize(context, source, target); });
@@ -49,10 +51,12 @@ Packed run_pack(Any parts) {
 
 void run_linear(Any x, Any weight, Any output, Any bias, Any residual, Any comm, uint8_t exchange, Any partial_scales,
                 Any sum_scales, Any accumulator_bias, Any partial_addend) {
-  const View target = view_of(output, "out");
+  expect_untraced(output);
+  const auto group = communicator_of(comm);
+  const View target = view_to_write(output, "out");
   const LinearOptions options{.bias = view_or_none(bias, "bias"),
                               .residual = view_or_none(residual, "residual"),
-                              .comm = communicator_of(comm),
+                              .comm = group.get(),
                               .exchange = static_cast<Exchange>(exchange),
                               .exchange_scales = exchange_scales_of(partial_scales, sum_scales),
                               .accumulator_bias = view_or_none(accumulator_bias, "accumulator_bias"),
@@ -69,7 +73,9 @@ void run_linear(Any x, Any weight, Any output, Any bias, Any residual, Any comm,
 
 // `result` is a quantized tensor's parts, or with static scales the codes.
 void run_norm(Any x, Any residual, Any gamma, Any beta, Any bias, Any smoothing, Any result, Any scales,
-              Any zero_points, Any sum, uint8_t norm, double epsilon) {
+              Any zero_points, Any sum, uint8_t norm, Any epsilon) {
+  expect_untraced(x);
+  const NormOptions options{static_cast<Norm>(norm), real_of(epsilon, "epsilon")};
   const NormInputs inputs{view_of(x, "x"),
                           view_or_none(residual, "residual"),
                           view_of(gamma, "gamma"),
@@ -83,25 +89,27 @@ void run_norm(Any x, Any residual, Any gamma, Any beta, Any bias, Any smoothing,
     outputs.static_quantized = {view_of(result, "codes"), view_of(scales, "scales"),
                                 view_or_none(zero_points, "zero_points")};
   }
-  compute(x, inputs.x, [&](Context& context) {
-    add_norm_quant(context, inputs, outputs, {static_cast<Norm>(norm), epsilon});
-  });
+  compute(x, inputs.x, [&](Context& context) { add_norm_quant(context, inputs, outputs, options); });
 }
 
-void run_all_reduce(Communicator& comm, Any input, Any output, uint8_t exchange, Any partial_scales, Any sum_scales) {
+void run_all_reduce(Any comm, Any input, Any output, uint8_t exchange, Any partial_scales, Any sum_scales) {
+  expect_untraced(output);
+  const auto group = communicator_of(comm);
   const View source = view_of(input, "x");
-  const View target = view_of(output, "out");
+  const View target = view_to_write(output, "out");
   const AllReduceOptions options{static_cast<Exchange>(exchange), exchange_scales_of(partial_scales, sum_scales)};
-  compute(input, source, [&](Context& context) { all_reduce(context, comm, source, target, options); });
+  compute(input, source, [&](Context& context) { all_reduce(context, *group, source, target, options); });
 }
 
 // With a headroom it writes the scales first.
 auto run_calibration(const nb::tuple& partials, Any partial_scales, Any sum_scales, Any comm, Any headroom) {
+  expect_untraced(partial_scales);
+  const auto group = communicator_of(comm);
   std::vector<View> views;
   for (const Any partial : partials) views.push_back(view_of(partial, "partials"));
   const ExchangeScales scales{view_of(partial_scales, "scales.partial"), view_of(sum_scales, "scales.sum")};
   const bool only_count = headroom.is_none();
-  const CalibrationOptions options{only_count ? 1 : nb::cast<double>(headroom), communicator_of(comm)};
+  const CalibrationOptions options{only_count ? 1 : nb::cast<double>(headroom), group.get()};
   const Clipping counts = compute(partial_scales, scales.partial, [&](Context& context) {
     return only_count ? count_clipping(context, views, scales, options.comm)
                       : calibrate(context, views, scales, options);
@@ -109,52 +117,31 @@ auto run_calibration(const nb::tuple& partials, Any partial_scales, Any sum_scal
   return std::tuple(counts.partials, counts.clipped_partials, counts.sums, counts.clipped_sums);
 }
 
-CommunicatorOptions interruptible() {
-  return {.while_waiting = [] {
-    const nb::gil_scoped_acquire lock;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  }};
-}
-
 void raise_as_python(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const nb::bytes message(error.what());
-    const nb::object raised =
-        nb::module_::import_("qfuse._errors").attr("from_native")(static_cast<int>(error.code()), message);
+    nb::object raised;
+    sleep_if_ended_in([&] {
+      raised = nb::module_::import_("qfuse._errors").attr("from_native")(static_cast<int>(error.code()), message);
+    });
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
-}
-
-template <typename Result, typename... Arguments>
-void define(nb::module_& module, const char* name, Result (*function)(Arguments...)) {
-  module.def(name, function, (static_cast<void>(sizeof(Arguments)), nb::arg().none())...);
 }
 
 }  // namespace
 
 NB_MODULE(_native, module) {
-  using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
   import_numpy();
   nb::set_leak_warnings(false);
   nb::register_exception_translator(raise_as_python);
 
   nb::class_<Packed>(module, "Packed").def("bytes", &Packed::bytes);
-  nb::class_<Communicator>(module, "Communicator")
-      .def("rank", &Communicator::rank)
-      .def("size", &Communicator::size)
-      .def("abandon", &Communicator::abandon);
-  module.def("for_threads", [](int size) { return Communicator::for_threads(size, interruptible()); });
-  module.def("new_root", Communicator::new_root);
-  module.def(
-      "join",
-      [](const std::string& root, int rank, int size) { return Communicator::join(root, rank, size, interruptible()); },
-      WithoutGil());
-  module.def(
-      "from_mpi", [](int handle) { return Communicator::from_mpi(handle, interruptible()); }, WithoutGil());
+  define_ranks(module);
 
   module.def("empty_numpy", empty_numpy);
+  define(module, "mark_written", mark_written);
   define(module, "quantize", run_quantize);
   define(module, "dequantize", run_dequantize);
   define(module, "pack", run_pack);
@@ -163,12 +150,12 @@ NB_MODULE(_native, module) {
   define(module, "all_reduce", run_all_reduce);
   define(module, "calibrate", run_calibration);
 
-  module.def("set_threads", set_threads);
+  define(module, "set_threads", set_threads);
   module.def("threads", threads);
   module.def("version", version);
   module.def("instruction_set", instruction_set);
-  module.def("transports", transports);
-  module.def("backends", backends);
+  module.def("transports", transports, nb::call_guard<WithoutGil>());
+  module.def("backends", backends, nb::call_guard<WithoutGil>());
 }
 
 }  // namespace qfuse::python

@@ -37,12 +37,27 @@ bool has_memory(nb::handle tensor, const nb::dlpack::dltensor& described) {
          nb::cast<uintptr_t>(tensor.attr(kStorageOffset)()) * described.dtype.bits * described.dtype.lanes / 8;
 }
 
+// None if it has not been imported.
+nb::object loaded_module(const char* name) { return nb::handle(PyImport_GetModuleDict()).attr("get")(name); }
+
+// It runs no Python code. That could hand the GIL to a thread that then waits, holding it, for the same static.
+nb::handle torch_function(const char* name) { return nb::object(loaded_module("torch._C").attr(name)).release(); }
+
+// The first two questions are quick, and the third is not. Modes that record nothing, as FlopCounterMode, are welcome.
+bool make_fx_is_tracing() {
+  static const nb::handle kDispatchModes = torch_function("_len_torch_dispatch_stack");
+  static const nb::handle kAnyFunctionMode = torch_function("_is_torch_function_mode_enabled");
+  if (nb::cast<int>(kDispatchModes()) == 0 && !nb::cast<bool>(kAnyFunctionMode())) return false;
+  const nb::object tracer = loaded_module("torch.fx.experimental.proxy_tensor");
+  return !tracer.is_none() && !tracer.attr("get_proxy_mode")().is_none();
+}
+
 }  // namespace
 
 bool is_torch_tensor(nb::handle object) {
   static nb::handle tensor_class;
   if (!tensor_class) {
-    const nb::object torch = nb::module_::import_("sys").attr("modules").attr("get")("torch");
+    const nb::object torch = loaded_module("torch");
     if (torch.is_none()) return false;
     tensor_class = nb::object(torch.attr("Tensor")).release();
   }
@@ -72,6 +87,24 @@ View view_of_torch(nb::handle tensor, const char* name) {
   view.strides = Dims(std::span<const int64_t>(described.strides, described.ndim));
   view.writable = true;
   return view;
+}
+
+void expect_untraced(nb::handle result) {
+  if (is_numpy_array(result) || !is_torch_tensor(result)) return;
+  // PyTorch is removing this tracer.
+  static const nb::handle kJitIsTracing = nb::getattr(loaded_module("torch._C"), "_is_tracing", nb::none()).release();
+  const bool jit = !kJitIsTracing.is_none() && nb::cast<bool>(kJitIsTracing());
+  if (!jit && !make_fx_is_tracing()) return;
+  refuse(
+      jit ? "torch.jit.trace" : "make_fx or torch.export",
+      " is tracing this call, but cannot record qfuse's functions; trace the layers of qfuse.torch, or make the call "
+      "outside the trace");
+}
+
+void mark_written(nb::handle result) {
+  if (is_numpy_array(result) || !is_torch_tensor(result)) return;
+  static const nb::handle kIncrementVersion = torch_function("_increment_version");
+  kIncrementVersion(nb::make_tuple(result));
 }
 
 }  // namespace qfuse::python

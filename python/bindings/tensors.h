@@ -10,4 +10,11 @@ bool is_torch_tensor(nb::handle object);
 
 View view_of_torch(nb::handle tensor, const char* name);
 
+// PyTorch does not see qfuse write to a tensor. These two do nothing for other objects.
+
+// Refuses while a tracer records this thread, since its graph would hold the tensor's allocation but not the write.
+void expect_untraced(nb::handle result);
+// Raises the tensor's version, by which autograd finds that a value it saved has been overwritten.
+void mark_written(nb::handle result);
+
 }  // namespace qfuse::python

@@ -1,6 +1,7 @@
 """What NumPy and PyTorch do differently. PyTorch is used only once the caller has imported it."""
 
 import sys
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -12,6 +13,8 @@ from qfuse._native import empty_numpy
 
 Array: TypeAlias = Any
 """A NumPy array or a PyTorch tensor."""
+
+_FLOATS = ("float32", "float16", "bfloat16")
 
 
 def _tensor_class() -> Any:
@@ -31,11 +34,18 @@ def type_name(dtype: object) -> str:
     return getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
 
 
-def float_type_name(dtype: object, name: str) -> str:
-    found = type_name(dtype)
-    if found not in ("float32", "float16", "bfloat16"):
-        raise ArgumentError(f"{name} is {found}, but must be float32, float16 or bfloat16")
-    return found
+def float_type_name(dtype: Any, name: str) -> str:
+    try:
+        found = type_name(dtype)
+    except TypeError:
+        raise wrong_kind(name, dtype, "a float type or its name") from None
+    if found in _FLOATS:
+        return found
+    # NumPy has other spellings, such as "f4".
+    with suppress(TypeError, ValueError, SyntaxError):
+        if (spelled := np.dtype(dtype).name) in _FLOATS:
+            return str(spelled)
+    raise ArgumentError(f"{name} is {found}, but must be float32, float16 or bfloat16")
 
 
 def empty(like: Array, shape: tuple[int, ...], dtype: str) -> Array:

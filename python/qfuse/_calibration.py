@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from qfuse import _native
 from qfuse._arrays import Array, empty, float_type_name, shape_of
 from qfuse._communicator import Communicator, ExchangeScales, abandoning, handle_of, pair_of
-from qfuse._errors import ArgumentError
+from qfuse._errors import ArgumentError, wrong_kind
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,13 @@ def _listed(partials: Array | Sequence[Array]) -> tuple[Array, ...]:
     return listed
 
 
+def _real(headroom: float) -> float:
+    try:
+        return float(headroom)
+    except (TypeError, ValueError, OverflowError):
+        raise wrong_kind("headroom", headroom, "a finite real number") from None
+
+
 def calibrate(
     partials: Array | Sequence[Array], *, comm: Communicator | None = None, headroom: float = 1.0
 ) -> tuple[ExchangeScales, Clipping]:
@@ -39,7 +46,7 @@ def calibrate(
         columns = shape_of(samples[0], "partials")[-1:]
         dtype = float_type_name(samples[0].dtype, "the type of partials")
         scales = ExchangeScales(empty(samples[0], columns, dtype), empty(samples[0], columns, dtype))
-        counts = _native.calibrate(samples, *scales, None if comm is None else handle_of(comm), float(headroom))
+        counts = _native.calibrate(samples, *scales, None if comm is None else handle_of(comm), _real(headroom))
     return scales, Clipping(*counts)
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from qfuse import _native
 from qfuse._arrays import Array
-from qfuse._errors import ArgumentError, wrong_kind
+from qfuse._errors import ArgumentError, summary_of, wrong_kind
 
 
 class ExchangeScales(NamedTuple):
@@ -60,7 +61,9 @@ class Communicator:
     @classmethod
     def from_mpi(cls, comm: Any) -> Communicator:
         """From an mpi4py communicator, for many hosts. All its ranks must call this."""
-        if not hasattr(comm, "py2f"):
+        # mpi4py's groups, types and requests have handles too, whose numbers would name some other communicator.
+        mistaken = type(comm).__module__ == "mpi4py.MPI" and not isinstance(comm, sys.modules["mpi4py.MPI"].Comm)
+        if mistaken or not hasattr(comm, "py2f"):
             raise wrong_kind("comm", comm, "an mpi4py communicator")
         return cls._around(_native.from_mpi(comm.py2f()))
 
@@ -73,8 +76,13 @@ class Communicator:
         return self._size
 
     def close(self) -> None:
-        """Leaves the group. It waits for nobody, and disturbs only peers that still need this rank."""
-        self._handle = None
+        """Leaves the group. It waits for nobody, and disturbs only peers that still need this rank.
+
+        Any thread may call it. A call under way on another then stops waiting, and fails the group.
+        """
+        handle, self._handle = self._handle, None
+        if handle is not None:
+            handle.close()
 
     def __enter__(self) -> Communicator:
         return self
@@ -82,8 +90,14 @@ class Communicator:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __copy__(self) -> Communicator:
+        return self
+
     def __deepcopy__(self, memo: object) -> Communicator:
         return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Communicator serves only its own process and cannot be pickled; see Communicator.join")
 
     def __repr__(self) -> str:
         return f"<qfuse.Communicator, rank {self._rank} of {self._size}>"
@@ -92,15 +106,15 @@ class Communicator:
 def handle_of(comm: Communicator) -> _native.Communicator:
     if not isinstance(comm, Communicator):
         raise wrong_kind("comm", comm, "a qfuse.Communicator")
-    if comm._handle is None:
+    if (handle := comm._handle) is None:
         raise ArgumentError("comm is closed, but must be open")
-    return comm._handle
+    return handle
 
 
 def abandon(comm: object, cause: BaseException) -> None:
     """Tells the peers that this rank will not make the call that they wait for."""
-    if isinstance(comm, Communicator) and comm._handle is not None:
-        comm._handle.abandon(f"{type(cause).__name__}: {cause}".encode(errors="replace").decode())
+    if isinstance(comm, Communicator) and (handle := comm._handle) is not None:
+        handle.abandon(summary_of(cause).encode(errors="replace").decode())
 
 
 @contextmanager

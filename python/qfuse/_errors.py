@@ -35,6 +35,14 @@ def wrong_kind(name: str, value: object, allowed: str) -> TypeError:
     return TypeError(f"{name} is a {type(value).__name__}, but must be {allowed}")
 
 
+def summary_of(error: BaseException) -> str:
+    """It never raises, since it serves to tell other ranks of a failure."""
+    try:
+        return f"{type(error).__name__}: {error}"
+    except Exception:
+        return type(error).__name__
+
+
 def require_torch_extra(user: str, *modules: str) -> None:
     missing = [name for name in modules if find_spec(name) is None]
     if missing:

@@ -1,14 +1,21 @@
 """The fused operators and the all-reduce."""
 
 from qfuse import _native
-from qfuse._arrays import Array, empty, empty_like, float_type_name, shape_of
+from qfuse._arrays import Array, empty, empty_like, float_type_name, shape_of, type_name
 from qfuse._communicator import Communicator, ExchangeScales, abandon, handle_of, pair_of
-from qfuse._errors import choice, wrong_kind
+from qfuse._errors import ArgumentError, choice, wrong_kind
 from qfuse._quantized import Packed, Quantized, allocate
 from qfuse._schemes import TOKEN_FORMS
 
 EXCHANGES = {"plain": 0, "int8": 1, "fp8": 2}
 _NORMS = {"layer": 0, "rms": 1}
+
+
+def _expect_type_of(out: Array, dtype: object) -> None:
+    shape_of(out, "out")
+    wanted, found = float_type_name(dtype, "dtype"), type_name(out.dtype)
+    if wanted != found:
+        raise ArgumentError(f"dtype is {wanted}, but beside out it must be None or out's type, {found}")
 
 
 def linear(
@@ -48,6 +55,10 @@ def linear(
         if out is None:
             usual = x._dtype if quantized else "bfloat16"
             out = empty(elements, rows + columns, usual if dtype is None else float_type_name(dtype, "dtype"))
+        else:
+            if dtype is not None:
+                _expect_type_of(out, dtype)
+            _native.mark_written(out)
         partial_scales, sum_scales = pair_of(exchange_scales, "exchange_scales")
         _native.linear(
             x._parts if quantized else x,
@@ -142,6 +153,8 @@ def all_reduce(
         shape_of(x, "x")
         if out is None:
             out = empty_like(x)
+        else:
+            _native.mark_written(out)
         _native.all_reduce(
             handle_of(comm),
             x,

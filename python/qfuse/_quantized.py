@@ -24,6 +24,13 @@ CODE_TYPE_OF_ARRAY = {
 }
 
 
+def _for_pickle(array: Array) -> tuple[Array, Any]:
+    """PyTorch cannot unpickle its one-byte float types, so they go as bytes, with the type to restore."""
+    if isinstance(array, np.ndarray) or not array.is_floating_point() or array.element_size() > 1:
+        return array, None
+    return array.view(sys.modules["torch"].uint8), array.dtype
+
+
 class Quantized:
     """Codes and their scales; an element's value is its code times its scale. It wraps the arrays without copying.
 
@@ -98,10 +105,17 @@ class Quantized:
         packed._shape = self.shape
         return packed
 
-    def __reduce__(self) -> tuple[Callable[..., Quantized], tuple[Array, Array, str]]:
+    def __reduce__(self) -> tuple[Callable[..., Quantized], tuple[Array, Array, str], tuple[Any, Any] | None]:
         """A pickle holds only public names, so that later versions can load it."""
         make = partial(Quantized, code_type=self.code_type, dtype=self._dtype)
-        return make, (self.codes, self.scales, self.granularity)
+        (codes, codes_dtype), (scales, scales_dtype) = _for_pickle(self.codes), _for_pickle(self.scales)
+        dtypes = None if codes_dtype is None and scales_dtype is None else (codes_dtype, scales_dtype)
+        return make, (codes, scales, self.granularity), dtypes
+
+    def __setstate__(self, dtypes: tuple[Any, Any]) -> None:
+        arrays = zip((self.codes, self.scales), dtypes, strict=True)
+        codes, scales = (array if dtype is None else array.view(dtype) for array, dtype in arrays)
+        self._parts = (codes, scales, *self._parts[2:])
 
     def __repr__(self) -> str:
         return f"<qfuse.Quantized {self.shape} {self._form.code_type}, a scale for each {self._form.granularity}>"
@@ -125,6 +139,9 @@ class Packed:
     def nbytes(self) -> int:
         """The memory that it holds."""
         return self._handle.bytes()
+
+    def __copy__(self) -> Packed:
+        return self
 
     def __deepcopy__(self, memo: object) -> Packed:
         return self

@@ -6,7 +6,10 @@ from qfuse import _native
 
 
 def info() -> dict[str, Any]:
-    """The version, instruction set, threads, transports and back ends, as `qfuse info` prints them."""
+    """The version, instruction set, threads, transports and back ends, as `qfuse info` prints them.
+
+    It loads neither MPI nor CUDA. Child processes try them instead, which can take a second.
+    """
     return {
         "version": _native.version(),
         "instruction_set": _native.instruction_set(),

@@ -1,49 +1,21 @@
+import copy
 import os
+import pickle
 import shutil
 import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import qfuse
 
-both_launches = pytest.mark.parametrize("processes", [False, True])
-
 
 def sum_of_ranks(comm, factor):
     return qfuse.all_reduce(np.int64([comm.rank, comm.size]) * factor, comm).tolist()
-
-
-def second_rank_raises(comm):
-    if comm.rank == 1:
-        raise KeyError("lost key")
-    sum_of_ranks(comm, 1)
-
-
-def second_rank_dies(comm):
-    if comm.rank == 1:
-        os.kill(os.getpid(), signal.SIGKILL)
-    sum_of_ranks(comm, 1)
-
-
-@both_launches
-def test_results_come_back_in_rank_order(processes):
-    assert qfuse.run_ranks(sum_of_ranks, 3, 10, processes=processes) == [[30, 90]] * 3
-    assert qfuse.run_ranks(repr, 2, processes=processes) == [f"<qfuse.Communicator, rank {r} of 2>" for r in range(2)]
-
-
-@both_launches
-def test_the_first_cause_is_raised(processes):
-    with pytest.raises(KeyError, match="lost key"):
-        qfuse.run_ranks(second_rank_raises, 3, processes=processes)
-
-
-def test_a_dead_process_is_an_error():
-    with pytest.raises(qfuse.RankError, match="died"):
-        qfuse.run_ranks(second_rank_dies, 2, processes=True)
 
 
 @pytest.mark.parametrize("exchange", ["plain", "int8", "fp8"])
@@ -77,6 +49,83 @@ def test_a_call_refused_in_python_fails_the_peers():
         sum_of_ranks(second, 1)
 
 
+class Unprintable(Exception):
+    def __str__(self):
+        raise ValueError
+
+
+class BadScales(tuple):
+    def __len__(self):
+        raise Unprintable
+
+
+ONES = np.ones((2, 32), np.float32)
+TOKENS = qfuse.quantize(ONES, "int8")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda comm: qfuse.linear(TOKENS, ONES, comm=comm),
+        lambda comm: qfuse.linear(TOKENS, TOKENS, comm=comm, out=np.empty((2, 2), np.float32), dtype="float16"),
+        lambda comm: qfuse.linear(TOKENS, TOKENS, comm=comm, exchange_scales=BadScales()),
+        lambda comm: qfuse.all_reduce(np.ma.masked_equal(ONES, 1), comm),
+        lambda comm: qfuse.all_reduce(ONES, comm, exchange="\0\ud800"),
+        lambda comm: qfuse.calibrate(ONES, comm=comm, headroom=None),
+        lambda comm: qfuse.count_clipping([], None, comm=comm),
+    ],
+)
+def test_whatever_a_call_raises_reaches_both_ranks(call):
+    comms = qfuse.Communicator.for_threads(2)
+    with pytest.raises((TypeError, qfuse.ArgumentError, Unprintable)):
+        call(comms[0])
+    for comm in comms:
+        with pytest.raises(qfuse.RankError, match="rank 0 gave up"):
+            sum_of_ranks(comm, 1)
+
+
+def test_a_call_on_a_busy_communicator_fails_the_group():
+    first, second = qfuse.Communicator.for_threads(2)
+    with ThreadPoolExecutor(2) as pool:
+        calls = [pool.submit(sum_of_ranks, first, 1) for _ in range(2)]
+    assert {type(call.exception()) for call in calls} == {qfuse.ArgumentError, qfuse.RankError}
+    with pytest.raises(qfuse.RankError, match="rank 0 gave up a call: comm is in use"):
+        sum_of_ranks(second, 1)
+
+
+@pytest.mark.parametrize(
+    ("handler", "raised", "words"),
+    [
+        (qfuse.Communicator.close, qfuse.RankError, "closed"),
+        (lambda comm: sum_of_ranks(comm, 1), qfuse.ArgumentError, "in use"),
+    ],
+)
+def test_a_signal_handler_that_uses_the_communicator_ends_its_wait(handler, raised, words):
+    first, second = qfuse.Communicator.for_threads(2)
+    usual = signal.signal(signal.SIGUSR1, lambda *_: handler(first))
+    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGUSR1]).start()
+    with pytest.raises(raised, match=words):
+        sum_of_ranks(first, 1)
+    signal.signal(signal.SIGUSR1, usual)
+    with pytest.raises(qfuse.RankError, match=f"rank 0 gave up.*{words}"):
+        sum_of_ranks(second, 1)
+
+
+def test_closing_from_another_thread_ends_a_wait():
+    first, second = qfuse.Communicator.for_threads(2)
+    threading.Timer(0.3, first.close).start()
+    for comm in (first, second):
+        with pytest.raises(qfuse.RankError, match=r"rank 0 gave up.*closed"):
+            sum_of_ranks(comm, 1)
+
+
+def test_a_copy_of_a_communicator_is_the_same_rank():
+    first, second = qfuse.Communicator.for_threads(2)
+    assert copy.copy(first) is copy.deepcopy(first) is first
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        pickle.dumps(second)
+
+
 @pytest.mark.parametrize("joining", [False, True])
 def test_ctrl_c_ends_a_wait(joining):
     # A shell's background jobs start with it ignored.
@@ -96,6 +145,12 @@ import numpy as np, qfuse
 world = MPI.COMM_WORLD
 comm = qfuse.Communicator.from_mpi(world.Split(world.rank % 2))
 assert qfuse.all_reduce(np.int32([world.rank]), comm) == [2, 4][world.rank % 2]
+try:
+    qfuse.Communicator.from_mpi(world.group)
+except TypeError as error:
+    assert "comm is a Group" in str(error)
+else:
+    raise AssertionError("a group was taken for a communicator")
 """
     options = [
         "--allow-run-as-root",

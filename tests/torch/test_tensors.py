@@ -1,5 +1,6 @@
 """The base API on PyTorch tensors."""
 
+import os
 import subprocess
 import sys
 
@@ -8,7 +9,9 @@ import numpy as np
 import pytest
 import torch
 from tiny import normal
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.flop_counter import FlopCounterMode
 
 import qfuse
 
@@ -74,6 +77,126 @@ def freed():
 def test_an_odd_tensor_is_refused(words, make):
     with pytest.raises(qfuse.ArgumentError, match=f"values .*{words}"):
         qfuse.quantize(make(), "int8")
+
+
+def alone():
+    return qfuse.Communicator.for_threads(1)[0]
+
+
+ONES = qfuse.quantize(torch.ones(2, 4), "int8")
+WRITES = {
+    "linear": lambda out: qfuse.linear(ONES, ONES, out=out),
+    "linear onto its residual": lambda out: qfuse.linear(ONES, ONES, residual=out, out=out),
+    "all_reduce": lambda out: qfuse.all_reduce(torch.full((2, 2), 4.0), alone(), out=out),
+    "all_reduce into a view": lambda out: qfuse.all_reduce(np.float32([4, 4]), alone(), out=out[0]),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_autograd_learns_that_out_was_overwritten(write):
+    weight, saved = torch.ones(2, 2, requires_grad=True), torch.ones(2, 2)
+    loss = (weight * saved).sum()
+    write(saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_inputs_keep_their_versions_and_an_inference_tensor_needs_none():
+    residual = torch.ones(2, 2)
+    with torch.inference_mode():
+        out = torch.empty(2, 2)
+    assert qfuse.linear(ONES, ONES, residual=residual, out=out).tolist() == [[5, 5], [5, 5]]
+    assert residual._version == 0
+
+
+CALLS = {
+    "quantize": lambda x: qfuse.quantize(x, "int8").scales,
+    "dequantize": lambda x: qfuse.Quantized(ONES.codes, x[0], "row").dequantize(),
+    "linear": lambda x: qfuse.linear(ONES, ONES, residual=x),
+    "linear with out": lambda x: qfuse.linear(ONES, ONES, out=x.clone()),
+    "add_norm_quant": lambda x: qfuse.add_norm_quant(x, x[0], residual=x)[1],
+    "add_norm_quant_static": lambda x: qfuse.add_norm_quant_static(x, x[0], scales=x[0])[0],
+    "all_reduce": lambda x: qfuse.all_reduce(x, alone()),
+    "calibrate": lambda x: qfuse.calibrate(x)[0].sum,
+}
+TRACERS = {
+    "make_fx": lambda call, x: make_fx(call)(x),
+    "make_fx before dispatch": lambda call, x: make_fx(call, pre_dispatch=True)(x),
+    "make_fx with symbols": lambda call, x: make_fx(call, tracing_mode="symbolic", _allow_non_fake_inputs=True)(x),
+    # What torch.jit.trace runs, in the versions that have it.
+    "jit": torch.jit._get_trace_graph,
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("trace", TRACERS.values(), ids=TRACERS)
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_a_tracer_that_would_miss_the_work_is_refused(trace, call):
+    with pytest.raises(qfuse.ArgumentError, match=r"is tracing this call.*layers of qfuse.torch"):
+        trace(call, torch.ones(2, 2))
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_modes_that_record_no_graph_are_welcome(call):
+    x = normal(2, 2).abs()
+    expected = call(x)
+    with FlopCounterMode(display=False), torch.device("cpu"):
+        assert torch.equal(call(x), expected)
+
+
+# Prints how many threads did a good share of the work in calls on a tensor.
+BUSY_THREADS = """
+import os, threading, time, torch, qfuse
+
+def run_times():
+    tasks = os.listdir("/proc/self/task")
+    # Linux numbers a thread's CPU clock after the thread.
+    return {task: time.clock_gettime(~int(task) << 3 | 6) for task in tasks}
+
+def count():
+    before = run_times()
+    while time.thread_time() - before[str(threading.get_native_id())] < 0.2:
+        qfuse.quantize(x, "hif8")
+    print(sum(spent - before.get(task, 0) > 0.02 for task, spent in run_times().items()), flush=True)
+
+def on_a_new_thread():
+    thread = threading.Thread(target=count)
+    thread.start()
+    thread.join()
+
+def in_a_forked_child(threads):
+    if os.fork() == 0:
+        torch.set_num_threads(threads)
+        count()
+        os._exit(0)
+    os.wait()
+
+torch.set_num_threads(2)
+x = torch.ones(1024, 4096)
+"""
+
+
+@pytest.mark.skipif(qfuse.info()["threads"] < 2, reason="needs two cores")
+@pytest.mark.parametrize(
+    ("bind", "steps"),
+    [
+        ("true", {"count()": 2, "on_a_new_thread()": 2, "qfuse.set_threads(1); count()": 1}),
+        (
+            "false",
+            {
+                "count()": 2,
+                "in_a_forked_child(1)": 1,
+                "in_a_forked_child(2)": 2,
+                "torch.set_num_threads(1); on_a_new_thread()": 1,
+            },
+        ),
+    ],
+)
+def test_calls_on_tensors_use_as_many_threads_as_pytorch(bind, steps):
+    settings = {"OMP_PROC_BIND": bind, "OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
+    command = [sys.executable, "-c", BUSY_THREADS + "\n".join(steps)]
+    counts = subprocess.check_output(command, env=os.environ | settings, timeout=120).split()
+    assert dict(zip(steps, map(int, counts), strict=True)) == steps
 
 
 def test_calls_on_tensors_start_no_threads_beside_pytorchs():
