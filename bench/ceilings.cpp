@@ -2,58 +2,84 @@
 
 #include <omp.h>
 
+#include <atomic>
+
 #include "qfuse/info.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
-#define WIDEST_VECTORS gnu::target_clones("avx512f", "avx2", "default")
-#else
-#define WIDEST_VECTORS gnu::noinline
 #endif
 
 namespace bench {
 namespace {
 
-using Line [[gnu::vector_size(64)]] = uint64_t;
+constexpr int kLineBytes = 64;
 
-[[WIDEST_VECTORS]] uint64_t read_lines(const Line* lines, int64_t count, int64_t streams, int64_t ahead) {
-  // An odd length keeps the streams out of each other's cache sets.
-  const int64_t length = (count / streams - 1) | 1;
-  Line folded{};
+using Vector16 [[gnu::vector_size(16)]] = long long;
+
+#if defined(__x86_64__)
+using Vector32 [[gnu::vector_size(32)]] = long long;
+using Vector64 [[gnu::vector_size(64)]] = long long;
+
+[[gnu::target("avx512f"), gnu::flatten]] void on_avx512(const auto& loop) { loop.template operator()<Vector64>(); }
+[[gnu::target("avx2"), gnu::flatten]] void on_avx2(const auto& loop) { loop.template operator()<Vector32>(); }
+
+[[gnu::target("avx512f")]] void stream(Vector64* place, const Vector64& value) { _mm512_stream_si512(place, value); }
+[[gnu::target("avx2")]] void stream(Vector32* place, const Vector32& value) { _mm256_stream_si256(place, value); }
+void stream(Vector16* place, const Vector16& value) { _mm_stream_si128(place, value); }
+#endif
+
+// Runs `loop<Vector>()`, compiled for the CPU's widest registers. A vector that is wider than they are would be kept on
+// the stack, and the loop would measure that.
+void in_widest_vectors(const auto& loop) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512f")) return on_avx512(loop);
+  if (__builtin_cpu_supports("avx2")) return on_avx2(loop);
+#endif
+  loop.template operator()<Vector16>();
+}
+
+// Reads `count` cache lines as several runs at once, and prefetches `ahead` lines in each.
+template <typename Vector>
+void read_lines(const std::byte* lines, int64_t count, int64_t runs, int64_t ahead) {
+  constexpr size_t kParts = kLineBytes / sizeof(Vector);
+  // An odd length keeps the runs out of each other's cache sets.
+  const int64_t length = (count / runs - 1) | 1;
+  Vector folded{};
   for (int64_t line = 0; line < length; ++line) {
-    for (int64_t stream = 0; stream < streams; ++stream) {
-      if (ahead > 0) __builtin_prefetch(lines + stream * length + line + ahead, 0, 2);
-      folded ^= lines[stream * length + line];
+    for (int64_t run = 0; run < runs; ++run) {
+      const auto* const parts = reinterpret_cast<const Vector*>(lines) + (run * length + line) * kParts;
+      if (ahead > 0) __builtin_prefetch(parts + ahead * kParts, 0, 2);
+      Vector whole_line = parts[0];
+      for (size_t part = 1; part < kParts; ++part) whole_line |= parts[part];
+      folded ^= whole_line;
     }
   }
-  return folded[0] ^ folded[7];
+  [[maybe_unused]] const volatile Vector kept = folded;
 }
 
-template <typename Store>
-[[gnu::always_inline]] inline void move_lines(const Line* first, const Line* second, Line* sum, Line* codes,
-                                              int64_t pairs, Store store) {
-  for (int64_t pair = 0; pair < pairs; ++pair) {
-    const Line low = first[2 * pair] + second[2 * pair];
-    const Line high = first[2 * pair + 1] + second[2 * pair + 1];
-    store(sum + 2 * pair, low);
-    store(sum + 2 * pair + 1, high);
-    store(codes + pair, low ^ high);
+struct Arrays {
+  Memory first, second, sum, codes;
+};
+
+// Makes `count` cache lines of codes from line `start` on. The other arrays have two lines for each.
+template <typename Vector>
+void move_lines(const Arrays& arrays, int64_t start, int64_t count, const auto& store) {
+  constexpr int64_t kParts = kLineBytes / sizeof(Vector);
+  const auto* const first = reinterpret_cast<const Vector*>(arrays.first.data());
+  const auto* const second = reinterpret_cast<const Vector*>(arrays.second.data());
+  auto* const sum = reinterpret_cast<Vector*>(arrays.sum.data());
+  auto* const codes = reinterpret_cast<Vector*>(arrays.codes.data());
+  for (int64_t index = start * kParts; index < (start + count) * kParts; ++index) {
+    const Vector low = first[2 * index] | second[2 * index];
+    const Vector high = first[2 * index + 1] | second[2 * index + 1];
+    store(sum + 2 * index, low);
+    store(sum + 2 * index + 1, high);
+    store(codes + index, low ^ high);
   }
-}
-
-[[WIDEST_VECTORS]] void move_plainly(const Line* first, const Line* second, Line* sum, Line* codes, int64_t pairs) {
-  move_lines(first, second, sum, codes, pairs, [](Line* place, const Line& value) { *place = value; });
 }
 
 #if defined(__x86_64__)
-[[WIDEST_VECTORS]] void move_streaming(const Line* first, const Line* second, Line* sum, Line* codes, int64_t pairs) {
-  move_lines(first, second, sum, codes, pairs, [](Line* place, const Line& value) {
-    for (int part = 0; part < 4; ++part)
-      _mm_stream_si128(reinterpret_cast<__m128i*>(place) + part, reinterpret_cast<const __m128i*>(&value)[part]);
-  });
-  _mm_sfence();
-}
-
 constexpr int64_t kChains = 16;
 
 #define EACH_CHAIN(instruction) \
@@ -94,9 +120,10 @@ std::vector<Work> read_loops(const std::vector<Memory>& buffers) {
   for (const std::pair<int, int>& way : {std::pair{1, 64}, {2, 32}, {4, 0}, {4, 16}}) {
     loops.push_back(repeat([=](int64_t turn) {
       const Memory& buffer = buffers[turn % buffers.size()];
-      share_out(buffer.bytes() / 64, [&](int64_t first, int64_t count) {
-        const uint64_t folded = read_lines(buffer.as<Line>() + first, count, way.first, way.second);
-        asm volatile("" : : "r"(folded));
+      share_out(buffer.bytes() / kLineBytes, [&](int64_t first, int64_t count) {
+        in_widest_vectors([&]<typename Vector>() {
+          read_lines<Vector>(buffer.data() + first * kLineBytes, count, way.first, way.second);
+        });
       });
     }));
   }
@@ -105,19 +132,19 @@ std::vector<Work> read_loops(const std::vector<Memory>& buffers) {
 
 std::vector<Work> move_loops(const Memory& first, const Memory& second, const Memory& sum, const Memory& codes,
                              int64_t count) {
-  const auto loop = [&](auto* move) {
-    return repeat([=](int64_t /*turn*/) {
-      share_out(count / 64, [&](int64_t pair, int64_t pairs) {
-        move(first.as<Line>() + 2 * pair, second.as<Line>() + 2 * pair, sum.as<Line>() + 2 * pair,
-             codes.as<Line>() + pair, pairs);
+  const auto loop = [&](auto store) {
+    return repeat([=, arrays = Arrays{first, second, sum, codes}](int64_t /*turn*/) {
+      share_out(count / kLineBytes, [&](int64_t start, int64_t lines) {
+        in_widest_vectors([&]<typename Vector>() { move_lines<Vector>(arrays, start, lines, store); });
+        std::atomic_thread_fence(std::memory_order_seq_cst);  // waits for streaming stores too
       });
     });
   };
+  std::vector<Work> loops{loop([](auto* place, const auto& value) { *place = value; })};
 #if defined(__x86_64__)
-  return {loop(move_plainly), loop(move_streaming)};
-#else
-  return {loop(move_plainly)};
+  loops.push_back(loop([](auto* place, const auto& value) { stream(place, value); }));
 #endif
+  return loops;
 }
 
 Work multiply_loop([[maybe_unused]] bool integer, [[maybe_unused]] int64_t multiplications) {

@@ -62,7 +62,8 @@ void compare_with_peer(const Rounds& rounds, qfuse::Context& context, const Form
       subjects(peer == PeerType::fp32 ? Targets{} : against_peer), name_of(peer), {onednn_matmul(layer, peer)}};
   if (shape.m > 1) comparison.ceiling = multiply_loop(int8 || format.scheme == Scheme::mxfp4, shape.multiplications());
   rounds.run(name, comparison);
-  if (shape.m == 1) rounds.run(name, {subjects(targets), "a read loop", read_loops(layer.weight_copies)});
+  if (shape.m == 1)
+    rounds.run(name, against_ceiling(subjects(targets), "a read loop", read_loops(layer.weight_copies)));
 }
 
 // On a CPU without bf16 instructions oneDNN emulates them, and its fp32 is the stronger peer.

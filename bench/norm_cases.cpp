@@ -87,15 +87,18 @@ void run_norm_cases(const Rounds& rounds, qfuse::Context& context) {
       return rows == wanted ? std::optional(target) : std::nullopt;
     };
     const Work dynamic = fused_norm(context, operands, true);
-    if (usable(PeerType::bf16) == PeerType::bf16) {
-      rounds.run(name, {{{"static", fused_norm(context, operands, false), only_for(128, 1.3)},
-                         {"dynamic", dynamic, only_for(4096, 2.0)}},
-                        "oneDNN",
-                        {checked(operands, operands.scale, onednn_norm(operands))}});
-    }
-    rounds.run(name, {{{"dynamic", dynamic, only_for(4096, 0.8)}},
-                      "a move loop",
-                      move_loops(operands.x, operands.residual, operands.sum, operands.codes, rows * kWidth)});
+    const PeerType peer = usable(PeerType::bf16);
+    // The targets are for a peer that moves as many bytes.
+    const auto against_peer = [&](int64_t wanted, double target) {
+      return peer == PeerType::bf16 ? only_for(wanted, target) : std::nullopt;
+    };
+    rounds.run(name, {{{"static", fused_norm(context, operands, false), against_peer(128, 1.3)},
+                       {"dynamic", dynamic, against_peer(4096, 2.0)}},
+                      name_of(peer),
+                      {checked(operands, operands.scale, onednn_norm(operands, peer))}});
+    rounds.run(name,
+               against_ceiling({{"dynamic", dynamic, only_for(4096, 0.8)}}, "a move loop",
+                               move_loops(operands.x, operands.residual, operands.sum, operands.codes, rows * kWidth)));
   }
 }
 

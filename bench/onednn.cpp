@@ -129,8 +129,15 @@ Work onednn_cast(const Memory& fp32, const Memory& bf16) {
   });
 }
 
-Work onednn_norm(NormOperands& operands) {
-  const Description floats({operands.rows, operands.width}, Type::bf16, Tag::ab);
+Work onednn_norm(NormOperands& operands, PeerType type) {
+  const Description floats({operands.rows, operands.width}, type == PeerType::bf16 ? Type::bf16 : Type::f32, Tag::ab);
+  const auto in_type = [&](const Memory& bf16) {
+    if (type == PeerType::bf16) return bf16;
+    Memory wide(2 * bf16.bytes());
+    std::transform(bf16.as<uint16_t>(), bf16.as<uint16_t>() + bf16.bytes() / 2, wide.as<float>(), from_bf16);
+    return wide;
+  };
+  const std::array tensors{in_type(operands.x), in_type(operands.residual), in_type(operands.sum)};
   const Description codes({operands.rows, operands.width}, Type::s8, Tag::ab);
   const Description per_column({operands.width}, Type::f32, Tag::a);
   dnnl::primitive_attr scaled;
@@ -139,16 +146,16 @@ Work onednn_norm(NormOperands& operands) {
   const dnnl::layer_normalization_forward norm(
       {engine(), dnnl::prop_kind::forward_inference, floats, codes, 1e-5F,
        dnnl::normalization_flags::use_scale | dnnl::normalization_flags::use_shift, scaled});
-  const dnnl::memory sum = wrap(floats, operands.sum.data());
-  const Arguments for_add{{DNNL_ARG_SRC_0, wrap(floats, operands.x.data())},
-                          {DNNL_ARG_SRC_1, wrap(floats, operands.residual.data())},
+  const dnnl::memory sum = wrap(floats, tensors[2].data());
+  const Arguments for_add{{DNNL_ARG_SRC_0, wrap(floats, tensors[0].data())},
+                          {DNNL_ARG_SRC_1, wrap(floats, tensors[1].data())},
                           {DNNL_ARG_DST, sum}};
   const Arguments for_norm{{DNNL_ARG_SRC, sum},
                            {DNNL_ARG_SCALE, wrap(per_column, operands.gamma.data())},
                            {DNNL_ARG_SHIFT, wrap(per_column, operands.beta.data())},
                            {DNNL_ARG_ATTR_SCALES | DNNL_ARG_DST, wrap({{1}, Type::f32, Tag::a}, &operands.scale)},
                            {DNNL_ARG_DST, wrap(codes, operands.codes.data())}};
-  return repeat([=](int64_t /*turn*/) {
+  return repeat([=, kept = tensors](int64_t /*turn*/) {
     add.execute(stream(), for_add);
     norm.execute(stream(), for_norm);
   });

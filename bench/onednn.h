@@ -24,6 +24,7 @@ struct NormOperands {
   std::vector<float> gamma, beta;
   float scale;
 };
-Work onednn_norm(NormOperands& operands);
+// For fp32 it works on wider copies of x, residual and sum.
+Work onednn_norm(NormOperands& operands, PeerType type);
 
 }  // namespace bench

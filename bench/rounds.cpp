@@ -72,6 +72,7 @@ void Rounds::run(const std::string& name, const Comparison& comparison) const {
                        {"ratio", median(ratios(yardstick, own))},
                        {"ratios", ratios(yardstick, own)}};
     if (subject.target) row["target"] = *subject.target;
+    if (comparison.yardstick_is_ceiling) row["share_of_ceiling"] = row["ratio"];
     if (comparison.ceiling) row["share_of_ceiling"] = median(ratios(times.back(), own));
     std::cout << row << std::endl;
   }

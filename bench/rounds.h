@@ -33,7 +33,16 @@ struct Comparison {
   bool slowest_counts = false;
   double yardstick_factor = 1;  // scales its times, where it does less work
   Work ceiling{};               // optional
+  bool yardstick_is_ceiling = false;
 };
+
+// Against loops that do only a part of the subjects' work. run.py fails if a subject is much faster than all of them.
+inline Comparison against_ceiling(std::vector<Subject> subjects, std::string name, std::vector<Work> loops) {
+  return {.subjects = std::move(subjects),
+          .yardstick_name = std::move(name),
+          .yardsticks = std::move(loops),
+          .yardstick_is_ceiling = true};
+}
 
 class Rounds {
  public:

@@ -14,6 +14,8 @@ from typing import Any
 Row = dict[str, Any]
 
 HEADER = ("Case", "Variant", "Time", "Yardstick", "Ratio", "Target", "Of ceiling")
+# Noise explains a little more than 1. Beyond this the ceiling is too slow, and flatters every row that is held to it.
+MOST_OF_CEILING = 1.15
 
 
 def programs(build: Path, threads: int) -> Iterator[tuple[list[str], dict[str, str]]]:
@@ -87,7 +89,11 @@ def main() -> int:
     options.json.write_text(json.dumps(run, indent=1) + "\n")
     for name in failed:
         print(f"failed, so its rows are missing: {name}", file=sys.stderr)
-    return 1 if failed or not rows else 0
+    too_fast = [row for row in rows if row.get("share_of_ceiling", 0) > MOST_OF_CEILING]
+    for row in too_fast:
+        share = f"{row['share_of_ceiling']:.2f} times as fast as its ceiling"
+        print(f"{row['case']}, {row['variant']} is {share}, but may be at most {MOST_OF_CEILING}", file=sys.stderr)
+    return 1 if failed or too_fast or not rows else 0
 
 
 if __name__ == "__main__":
