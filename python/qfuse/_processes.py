@@ -103,6 +103,7 @@ class _Child:
     def __init__(self, job: bytes, root: str, rank: int, size: int) -> None:
         self._rank = rank
         self._outcome: Outcome | None = None
+        self._ended = False
         self._stopped_seconds = 0.0
         self._line, theirs = socket.socketpair()
         self._line.setblocking(True)
@@ -136,14 +137,11 @@ class _Child:
         """What has arrived can still be read. Unlike closing, it works though the rank's own children hold the line."""
         self._line.shutdown(socket.SHUT_RDWR)
 
-    def _is_stopped(self) -> bool:
-        with suppress(ChildProcessError):
-            return os.waitid(os.P_PID, self._process.pid or 0, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
-        return False
-
     def _end(self, what_happened: str | None) -> None:
-        self._process.kill()
+        if not self._ended:
+            self._process.kill()
         self._process.join()
+        self._ended = True
         self._hang_up()
         self._thread.join()
         if self._outcome is None and what_happened is not None:
@@ -156,12 +154,19 @@ class _Child:
 
     def poll(self) -> bool:
         """Whether the process has ended. Call it every _POLL_SECONDS."""
-        status = self._process.exitcode
-        if status is not None:
-            self._end(_death(status))
+        if self._ended:
+            return True
+        try:
+            state = os.waitid(os.P_PID, self._process.pid or 0, os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
+            self._ended = state is not None and state.si_code != os.CLD_STOPPED
+        except ChildProcessError:
+            # Reaped already, which the system itself does if the program ignores SIGCHLD.
+            self._ended = True
+        if self._ended:
+            self._end(_death(self._process.exitcode))
             return True
         # No peer may be waiting that could time out. Polls are counted, so suspending the whole job adds nothing.
-        self._stopped_seconds = self._stopped_seconds + _POLL_SECONDS if self._is_stopped() else 0.0
+        self._stopped_seconds = 0.0 if state is None else self._stopped_seconds + _POLL_SECONDS
         if self._stopped_seconds > 0:
             limit = float(os.environ.get("HCCL_EXEC_TIMEOUT") or _USUAL_EXEC_TIMEOUT)
             if 0 < limit < self._stopped_seconds:
@@ -171,10 +176,11 @@ class _Child:
     def close(self) -> None:
         self._end(None)
         self._line.close()
-        self._process.close()
 
 
-def _death(status: int) -> str:
+def _death(status: int | None) -> str:
+    if status is None:
+        return "died"
     if status < 0:
         names = {member.value: member.name for member in signal.Signals}
         return f"died of signal {names.get(-status, -status)}"

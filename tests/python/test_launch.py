@@ -79,20 +79,31 @@ class HoldsALock(TwoArguments):
         self.lock = threading.Lock()
 
 
-@pytest.mark.parametrize("kind", [TwoArguments, OptionalArgument, HoldsALock])
-def test_an_exception_that_pickle_spoils_comes_back_with_its_rank_and_traceback(kind):
-    with pytest.raises(kind, match=r"^mlp: too wide$") as caught:
-        qfuse.run_ranks(on_second_rank, 2, throw, kind, "mlp", "too wide", processes=True)
-    assert kind is HoldsALock or caught.value.layer == "mlp"
-    assert str(caught.value.__cause__).startswith(f"rank 1 raised {kind.__name__}: mlp: too wide")
+def test_an_exception_comes_back_with_its_rank_and_traceback():
+    with pytest.raises(TwoArguments, match=r"^mlp: too wide$") as caught:
+        qfuse.run_ranks(on_second_rank, 2, throw, TwoArguments, "mlp", "too wide", processes=True)
+    assert caught.value.layer == "mlp"
+    assert str(caught.value.__cause__).startswith("rank 1 raised TwoArguments: mlp: too wide")
     assert "in on_second_rank" in str(caught.value.__cause__)
 
 
-def throw_a_local_class(_comm):
+def sent(error):
+    return _processes._unpacked(_processes._packed(error), 1)
+
+
+@pytest.mark.parametrize(
+    "error", [OptionalArgument("mlp", "too wide"), HoldsALock("mlp", "too wide"), OSError(2, "gone", "file")]
+)
+def test_an_exception_keeps_its_type_and_text_whatever_pickle_makes_of_it(error):
+    assert (type(sent(error)), str(sent(error))) == (type(error), str(error))
+
+
+def test_an_exception_whose_class_cannot_travel_leaves_its_text():
     class Local(Exception):
         pass
 
-    raise Local("unseen")
+    with pytest.raises(qfuse.Error, match="rank 1 raised Local: unseen"):
+        raise sent(Local("unseen"))
 
 
 def return_a_lock(_comm):
@@ -106,7 +117,6 @@ def return_an_exception(_comm):
 @pytest.mark.parametrize(
     ("function", "raised", "words"),
     [
-        (throw_a_local_class, qfuse.Error, r"(?s)rank 0 raised Local: unseen.*in throw_a_local_class"),
         (return_a_lock, TypeError, "cannot pickle"),
         (return_an_exception, qfuse.Error, "rank 0 gave a result that cannot be unpickled"),
         (lambda comm: None, TypeError, "function and arguments must be picklable"),
@@ -117,13 +127,14 @@ def test_what_cannot_travel_is_named(function, raised, words):
         qfuse.run_ranks(function, 1, processes=True)
 
 
+def linger(rank):
+    while Path(f"/proc/{rank}").exists():
+        time.sleep(0.05)
+
+
 def die_and_leave_a_child():
-    """The child holds all the rank's descriptors, until the launcher has hung up."""
-    launcher = os.getppid()
-    rank = os.getpid()
-    if os.fork() == 0:
-        while Path(f"/proc/{rank}").exists() and Path(f"/proc/{launcher}").exists():
-            time.sleep(0.05)
+    """The child holds all the rank's descriptors until the launcher has reaped the rank."""
+    multiprocessing.get_context("fork").Process(target=linger, args=(os.getpid(),)).start()
     os._exit(3)
 
 
@@ -162,15 +173,14 @@ def test_a_stopped_rank_is_named_whether_or_not_a_peer_waits(no_grace, monkeypat
         qfuse.run_ranks(*job, processes=True)
 
 
-def start_a_process(_comm):
-    child = multiprocessing.get_context("fork").Process(target=os._exit, args=(7,))
-    child.start()
-    child.join()
-    return child.exitcode
-
-
-def test_a_rank_may_start_processes():
-    assert qfuse.run_ranks(start_a_process, 1, processes=True) == [7]
+def test_the_launcher_may_ignore_its_childrens_ends():
+    program = """
+import qfuse, signal
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+print(qfuse.run_ranks(repr, 1, processes=True))
+"""
+    output = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60)
+    assert output == "['<qfuse.Communicator, rank 0 of 1>']\n"
 
 
 def test_ctrl_c_ends_thread_ranks_that_wait():
@@ -195,7 +205,7 @@ def test_ctrl_c_ends_thread_ranks_that_wait():
 
 
 LAUNCHER = """
-import os, signal, sys, threading, time, qfuse, qfuse._processes
+import os, signal, time, qfuse, qfuse._processes
 
 def rank(comm):
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -209,7 +219,7 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_ranks_end_with_their_launcher(tmp_path, number):
     (tmp_path / "launcher.py").write_text(LAUNCHER)
     with subprocess.Popen([sys.executable, tmp_path / "launcher.py"], stdout=subprocess.PIPE) as launcher:

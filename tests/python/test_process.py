@@ -29,7 +29,7 @@ except qfuse.Error as error:
     assert run("-c", program) == "True\n"
 
 
-DAEMON = """
+DAEMONS = """
 import sys, threading, time, numpy as np, qfuse
 
 def rank(comm):
@@ -42,36 +42,33 @@ def refused():
     except qfuse.ArgumentError:
         pass
 
-def repeat():
+def repeat(call):
     while True:
-        eval(sys.argv[1])
+        call()
 
 class SlowExit:
-    # Gives the daemon time to ask for the GIL while the interpreter is being taken down.
+    # Gives the daemons time to ask for the GIL while the interpreter is being taken down.
     def __del__(self, sleep=time.sleep):
-        sleep(0.25)
+        sleep(0.3)
 
 small, large = np.ones((1, 8), np.float32), np.ones((512, 4096), np.float32)
 if __name__ == "__main__":
     comms = qfuse.Communicator.for_threads(2)
     sys.modules["slow_exit"] = SlowExit()
-    threading.Thread(target=repeat, daemon=True).start()
-    time.sleep(0.1)
+    for call in (
+        lambda: qfuse.quantize(large, "int8"),
+        lambda: qfuse.all_reduce(small, comms[0]),
+        lambda: qfuse.Communicator.join(qfuse.Communicator.new_root(), 0, 2),
+        lambda: qfuse.run_ranks(rank, 2),
+        lambda: qfuse.run_ranks(rank, 2, processes=True),
+        qfuse.info,
+        refused,
+    ):
+        threading.Thread(target=repeat, args=(call,), daemon=True).start()
+    time.sleep(0.5)
 """
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        "qfuse.quantize(large, 'int8')",
-        "qfuse.all_reduce(small, comms[0])",
-        "qfuse.Communicator.join(qfuse.Communicator.new_root(), 0, 2)",
-        "qfuse.info()",
-        "refused()",
-        "qfuse.run_ranks(rank, 2)",
-        "qfuse.run_ranks(rank, 2, processes=True)",
-    ],
-)
-def test_the_program_may_end_while_a_daemon_thread_is_in_a_call(tmp_path, call):
-    (tmp_path / "daemon.py").write_text(DAEMON)
-    run(tmp_path / "daemon.py", call)
+def test_the_program_may_end_while_daemon_threads_are_in_calls(tmp_path):
+    (tmp_path / "daemons.py").write_text(DAEMONS)
+    run(tmp_path / "daemons.py")

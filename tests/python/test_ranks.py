@@ -38,6 +38,17 @@ def test_a_sharded_layer_counts_its_bias_once(exchange):
     assert np.linalg.norm(first - 100 - exact) < 0.05 * np.linalg.norm(exact)
 
 
+def test_the_exchanges_have_the_limits_that_the_docs_give():
+    def rank(comm):
+        steps = qfuse.ExchangeScales(*np.ones((2, 1), np.float32))
+        nan = qfuse.all_reduce(np.float32([np.nan]), comm, exchange="int8", exchange_scales=steps)
+        one = qfuse.Quantized(np.int8([[1]]), np.float32([1]), "row")
+        large = qfuse.Quantized(one.codes, np.float32([[70000, -60000][comm.rank]]), "row")
+        return [nan.item(), *(qfuse.linear(large, one, comm=comm, dtype=f"float{n}").item() for n in (16, 32))]
+
+    assert qfuse.run_ranks(rank, 2) == [[0, np.inf, 10000]] * 2
+
+
 def test_a_call_refused_in_python_fails_the_peers():
     first, second = qfuse.Communicator.for_threads(2)
     with pytest.raises(TypeError):
