@@ -12,9 +12,10 @@ BUILD := build/release
 BIN := $(CURDIR)/.venv/bin
 NEED := scripts/install_packages.sh g++ cmake ninja-build
 MPI := libopenmpi-dev openmpi-bin
-TEST_PACKAGES := $(MPI) nlohmann-json3-dev libgtest-dev librapidcheck-dev python3-dev python3-venv
+TEST_PACKAGES := $(MPI) ccache nlohmann-json3-dev libgtest-dev librapidcheck-dev python3-dev python3-venv
 CONFIGURE := cmake --preset release --log-level=WARNING $(CMAKE_FLAGS)
-WITH_TESTS := -DQFUSE_TESTS=ON -DQFUSE_EXAMPLES=ON -DQFUSE_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python
+WITH_TESTS := -DQFUSE_TESTS=ON -DQFUSE_EXAMPLES=ON -DQFUSE_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python \
+  -DCMAKE_CXX_COMPILER_LAUNCHER=$(CURDIR)/scripts/ccache.sh
 CTEST := ctest --parallel $(JOBS) --output-on-failure --no-tests=error --progress --test-dir
 PYTEST := PYTHONPATH=$(CURDIR)/python $(BIN)/python -m pytest -q
 
@@ -54,6 +55,8 @@ test-build: .venv/test
 
 test: test-build
 	$(CTEST) $(BUILD)
+	@echo "The sets of kernels ran natively, unless modelled:" \
+	  $$($(BUILD)/kernel_tests --gtest_list_tests --gtest_filter='Quantize.RoundsEveryTie/*' | sed -n 's|^  .*/\([^ ]*\).*|\1|p')
 	$(PYTEST) tests/python tests/source
 
 test-slow: test-build

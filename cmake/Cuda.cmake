@@ -22,7 +22,7 @@ if(CMAKE_COMPILE_WARNING_AS_ERROR)
   set(strict --Werror=all-warnings -Xptxas=--warning-as-error)
 endif()
 add_custom_command(OUTPUT ${kernels} DEPENDS ${nvidia}/launch.cu DEPFILE ${kernels}.d
-  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -c ${nvidia}/launch.cu -o ${kernels} -MD -MF ${kernels}.d
+  COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE} -c ${nvidia}/launch.cu -o ${kernels} -MD -MF ${kernels}.d
     -std=c++20 -O2 --threads 2 -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
     # The CPU's constexpr formats and indexing serve the device too, and no two roundings may become one.
     --expt-relaxed-constexpr --fmad=false
@@ -31,8 +31,7 @@ add_custom_command(OUTPUT ${kernels} DEPENDS ${nvidia}/launch.cu DEPFILE ${kerne
     -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra -Xptxas=--warn-on-spills,--warn-on-local-memory-usage ${strict}
   COMMENT "Building the CUDA kernels for sm_80 and sm_90a" VERBATIM)
 
-add_library(qfuse_cuda MODULE ${nvidia}/blas.cpp ${nvidia}/contexts.cpp ${nvidia}/driver.cpp ${kernels}
-  ${PROJECT_SOURCE_DIR}/src/core/data_type.cpp)
+add_library(qfuse_cuda MODULE ${nvidia}/blas.cpp ${nvidia}/contexts.cpp ${nvidia}/driver.cpp ${kernels})
 target_include_directories(qfuse_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 # A private copy of the runtime cannot clash with the one that the program or PyTorch has.
 target_link_libraries(qfuse_cuda PRIVATE CUDA::cudart_static CUDA::cublasLt)

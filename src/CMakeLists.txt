@@ -1,5 +1,9 @@
 # Compiles each layer as one file: its parts are small, and the standard headers would take most of the time.
+# CMAKE_UNITY_BUILD=OFF compiles each file alone, which shows any that lacks an include.
 function(qfuse_unite_layers target)
+  if(DEFINED CMAKE_UNITY_BUILD AND NOT CMAKE_UNITY_BUILD)
+    return()
+  endif()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   foreach(source ${ARGN})
     file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${source})

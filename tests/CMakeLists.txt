@@ -19,6 +19,7 @@ if(QFUSE_FUZZERS)
   # Instrumented, the reference would take ten times as long as the library that is under test.
   target_compile_options(test_support PRIVATE -fno-sanitize=all)
 endif()
+include(support/x86_model/Models.cmake)
 if(MPI_FOUND)
   target_compile_definitions(test_support PRIVATE QFUSE_MPIEXEC="${MPIEXEC_EXECUTABLE}")
   add_dependencies(test_support qfuse_mpi)

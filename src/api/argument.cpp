@@ -30,21 +30,21 @@ bool starts_rows_on_bytes(const View& view) {
 
 }  // namespace
 
-Argument::Argument(Device device, const View& view, std::string_view name, Types allowed, std::string_view reason,
+Argument::Argument(Device device, const View& view, std::string_view name, TypeSet allowed, std::string_view reason,
                    Use use)
     : NamedView(name) {
   check(device, view, allowed, reason, use);
 }
 
-Argument::Argument(Device device, const std::optional<View>& view, std::string_view name, Types allowed,
+Argument::Argument(Device device, const std::optional<View>& view, std::string_view name, TypeSet allowed,
                    std::string_view reason, Use use)
     : NamedView(name) {
   if (view) check(device, *view, allowed, reason, use);
 }
 
-void Argument::check(Device device, const View& view, Types allowed, std::string_view reason, Use use) {
-  if (std::ranges::find(allowed, view.type) == allowed.end()) {
-    refuse(name(), " has type ", view.type, ", but must have ", listed_once(allowed), reason);
+void Argument::check(Device device, const View& view, TypeSet allowed, std::string_view reason, Use use) {
+  if (!allowed.contains(view.type)) {
+    refuse(name(), " has type ", view.type, ", but must have ", listed(allowed), reason);
   }
   require(view.device == device, name(), " is on ", view.device, ", but must be on the context's device, ", device);
   require(view.writable || use == Use::input, name(), " is read-only, but is an output");
@@ -56,8 +56,8 @@ void Argument::check(Device device, const View& view, Types allowed, std::string
   bytes_ = bytes_of(type(), extent.value());
   require(use == Use::input || axes_nest(view), name(), " has shape ", shape(), " and strides ", view.strides,
           ", but an output's dimensions may not overlap or interleave");
-  require(type() != DataType::e2m1 || starts_rows_on_bytes(view), name(), " has shape ", shape(), " and strides ",
-          view.strides, ", but FP4 needs an even last size, a last stride of 1, and otherwise even strides");
+  require(bits_of(type()) >= 8 || starts_rows_on_bytes(view), name(), " has shape ", shape(), " and strides ",
+          view.strides, ", but 4-bit codes need an even last size, a last stride of 1, and otherwise even strides");
 }
 
 void Argument::expect_apart_from(const Argument& other) const {

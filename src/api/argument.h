@@ -7,16 +7,14 @@
 
 namespace qfuse::api {
 
-constexpr Types kLayerFloats{DataType::float32, DataType::float16, DataType::bfloat16};
-
 enum class Use : uint8_t { input, output };
 
 class Argument : public NamedView {
  public:
   // `device` is the context's. A reason is added to the message about the type as it is.
-  Argument(Device device, const View& view, std::string_view name, Types allowed, std::string_view reason = "",
+  Argument(Device device, const View& view, std::string_view name, TypeSet allowed, std::string_view reason = "",
            Use use = Use::input);
-  Argument(Device device, const std::optional<View>& view, std::string_view name, Types allowed,
+  Argument(Device device, const std::optional<View>& view, std::string_view name, TypeSet allowed,
            std::string_view reason = "", Use use = Use::input);
 
   // For an output. Views that only interleave count as apart.
@@ -24,7 +22,7 @@ class Argument : public NamedView {
   void expect_same_as_or_apart_from(const Argument& other) const;
 
  private:
-  void check(Device device, const View& view, Types allowed, std::string_view reason, Use use);
+  void check(Device device, const View& view, TypeSet allowed, std::string_view reason, Use use);
 
   int64_t bytes_ = 0;  // from the first element to the end of the last
 };

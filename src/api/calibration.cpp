@@ -22,7 +22,7 @@ cpu::Context& cpu_of(const ops::Processor& processor) {
 ops::CalibrationProblem check(std::span<const View> partials, const ExchangeScales& scales, api::Use use) {
   require(!partials.empty() && partials.size() <= kMaxRanks, "partials has ", partials.size(),
           " views, but must have from 1 to ", kMaxRanks);
-  const Argument first(kCpu, partials[0], "partials[0]", api::kLayerFloats);
+  const Argument first(kCpu, partials[0], "partials[0]", kLayerFloats);
   first.expect_rank(1, kMaxRank);
   first.expect_not_empty();
   constexpr std::string_view kAsFirst = ", as partials[0] has";

@@ -52,13 +52,13 @@ void all_reduce(Context& context, Communicator& comm, const View& input, const V
                 const AllReduceOptions& options) {
   api::run_call(context, &comm, [&](const ops::Processor& processor, comm::Communicator* group) {
     using enum DataType;
-    static constexpr Types kNumbers{float32, float16, bfloat16, float64, int8,   int16,
-                                    int32,   int64,   uint8,    uint16,  uint32, uint64};
+    static constexpr TypeSet kNumbers{float32, float16, bfloat16, float64, int8,   int16,
+                                      int32,   int64,   uint8,    uint16,  uint32, uint64};
     const bool plain = options.exchange == Exchange::plain;
     const auto as_row = [](const View& view) { return view.rank() == 0 ? repeated(view, 0, 1) : view; };
     const Device device = processor.device();
     const bool on_cpu = processor.gpu == nullptr;
-    const api::Argument source(device, as_row(input), "input", plain && on_cpu ? kNumbers : api::kLayerFloats,
+    const api::Argument source(device, as_row(input), "input", plain && on_cpu ? kNumbers : kLayerFloats,
                                on_cpu ? " for this exchange" : " on a GPU");
     const api::Argument target(device, as_row(output), "output", {source.type()}, ", as input has", api::Use::output);
     target.expect_shape({source.shape()}, ", as input has");

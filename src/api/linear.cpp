@@ -12,25 +12,11 @@ using api::Argument;
 using api::CheckedWeight;
 using enum DataType;
 
-void expect_partners(Scheme x, Scheme weight) {
-  require((x.type == int8) == (weight.type == int8), "x.codes has type ", x.type, ", but beside a weight of type ",
-          weight.type, " must have ", weight.type == int8 ? "int8" : "a float8 or FP4 type");
-  const auto expect = [&](Granularity first, Granularity second) {
-    if (x.granularity == first || x.granularity == second) return;
-    refuse("x has granularity ", x.granularity, ", but beside a weight with ", weight.granularity, " must have ",
-           listed_once(std::array{first, second}));
-  };
-  if (weight.granularity == Granularity::mx) return expect(Granularity::mx, Granularity::mx);
-  if (weight.granularity == Granularity::block_128x128)
-    return expect(Granularity::block_1x128, Granularity::block_128x128);
-  expect(Granularity::tensor, Granularity::row);
-}
-
 // Checks a call, one part after the other.
 class LinearRules {
  public:
   LinearRules(Device device, const CheckedWeight& weight, const View& output)
-      : device_(device), weight_(weight), output_(device, output, "output", api::kLayerFloats, "", api::Use::output) {
+      : device_(device), weight_(weight), output_(device, output, "output", kLayerFloats, "", api::Use::output) {
     weight.describe(problem_.product);
     if (!weight.given) return;
     output_.expect_apart_from(weight.given->codes);
@@ -39,11 +25,11 @@ class LinearRules {
 
   void take(const Quantized& x) {
     const api::QuantizedArgument given(device_, x, {"x", "x.codes", "x.scales"});
-    expect_partners({given.codes.type(), x.granularity}, weight_.scheme);
+    api::expect_partners(Scheme{given.codes.type(), x.granularity}, weight_.scheme);
     take_elements(given.codes);
     output_.expect_apart_from(given.scales);
     const GroupScales scales = api::group_scales(x.scales, x.codes.shape, x.granularity);
-    if (scales.depth == 0) {
+    if (!scales.format.grouped()) {
       problem_.product.row_scales = scales.values;
     } else {
       problem_.product.activation_groups = scales;
@@ -51,7 +37,7 @@ class LinearRules {
   }
 
   void take(const View& x) {
-    require(weight_.scheme.type != int8, "x is not quantized, but beside an int8 weight must be quantized to int8");
+    api::expect_partners(std::nullopt, weight_.scheme);
     take_elements(Argument(device_, x, "x", {bfloat16}, ", or be quantized"));
   }
 
@@ -61,7 +47,7 @@ class LinearRules {
     const ExchangeProblem exchange = api::check_exchange(output_, options.exchange, options.exchange_scales, fp8);
     if (needs_exchange(exchange.kind, ranks)) problem_.exchange = exchange;
     problem_.epilogue.output = output_.matrix(1);
-    problem_.epilogue.bias = per_column(options.bias, "bias", api::kLayerFloats);
+    problem_.epilogue.bias = per_column(options.bias, "bias", kLayerFloats);
     problem_.epilogue.residual = like_output(options.residual, "residual");
     problem_.addend = like_output(options.partial_addend, "partial_addend");
     product.bias = per_column(options.accumulator_bias, "accumulator_bias", {product.integer() ? int32 : float32});
@@ -80,7 +66,7 @@ class LinearRules {
     product.activations = x.matrix(1);
   }
 
-  [[nodiscard]] Matrix per_column(const std::optional<View>& view, std::string_view name, Types types) const {
+  [[nodiscard]] Matrix per_column(const std::optional<View>& view, std::string_view name, TypeSet types) const {
     if (!view) return {};
     const Argument term(device_, *view, name, types);
     term.expect_shape({{problem_.product.n}}, ", one for each column of output");

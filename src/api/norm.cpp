@@ -18,7 +18,7 @@ class NormRules {
  public:
   NormRules(Device device, const NormInputs& inputs)
       : device_(device),
-        x_(device, inputs.x, "x", api::kLayerFloats),
+        x_(device, inputs.x, "x", kLayerFloats),
         residual_(device, inputs.residual, "residual", {x_.type()}, kAsX),
         gamma_(device, inputs.gamma, "gamma", {x_.type()}, kAsX),
         beta_(device, inputs.beta, "beta", {x_.type()}, kAsX),
@@ -79,8 +79,13 @@ class NormRules {
 
   void take(const api::QuantizedArgument& result, const Argument& sum) {
     gamma_.expect_rank(1, 1, " for dynamic quantization");
-    require(result.granularity != Granularity::tensor && result.granularity != Granularity::block_128x128,
-            "quantized has granularity ", result.granularity, ", but must have row, block_1x128 or mx");
+    if (facts_of(result.granularity)->format.rows != 1) {
+      GranularitySet by_row;
+      for (const GranularityFacts& facts : kGranularities) {
+        if (facts.format.rows == 1) by_row = by_row | facts.granularity;
+      }
+      refuse("quantized has granularity ", result.granularity, ", but must have ", listed(by_row));
+    }
     result.codes.expect_shape({x_.shape()}, kAsX);
     expect_apart(result.codes, sum);
     expect_apart(result.scales, sum);

@@ -28,10 +28,8 @@ Quantized allocate(Context& context, const Dims& shape, Scheme scheme) {
   constexpr std::string_view kName = "the result";
   const Device device = detail::Access::state(context).device();
   expect_countable(kName, shape);
-  Dims scales_shape = api::scales_shape(kName, shape, scheme);
-  const bool mx = scheme.granularity == Granularity::mx;
-  if (mx) scales_shape.back() = round_up(scales_shape.back(), 2);
-  const DataType scale_type = mx ? DataType::e8m0 : DataType::float32;
+  const Dims scales_shape = api::padded_scales_shape(api::scales_shape(kName, shape, scheme), scheme.granularity);
+  const DataType scale_type = facts_of(scheme.granularity)->format.type;
   const int64_t code_bytes = round_up(bytes_of(scheme.type, product_of(shape)), kCacheLine);
   const auto memory = memory_on(device, code_bytes + bytes_of(scale_type, product_of(scales_shape)));
   return {{memory.get(), scheme.type, shape, {}, device},
@@ -41,7 +39,7 @@ Quantized allocate(Context& context, const Dims& shape, Scheme scheme) {
 }
 
 Quantized quantize(Context& context, const View& values, Scheme scheme) {
-  const Argument checked(detail::Access::state(context).device(), values, "values", api::kLayerFloats);
+  const Argument checked(detail::Access::state(context).device(), values, "values", kLayerFloats);
   Quantized result = allocate(context, checked.shape(), scheme);
   quantize(context, values, result);
   return result;
@@ -49,7 +47,7 @@ Quantized quantize(Context& context, const View& values, Scheme scheme) {
 
 void quantize(Context& context, const View& values, const Quantized& result) {
   api::run_call(context, [&](const ops::Processor& processor) {
-    const Argument source(processor.device(), values, "values", api::kLayerFloats);
+    const Argument source(processor.device(), values, "values", kLayerFloats);
     const QuantizedArgument target(processor.device(), result, {"result", "result.codes", "result.scales"},
                                    Use::output);
     target.codes.expect_shape({source.shape()}, ", as values has");
@@ -61,7 +59,7 @@ void quantize(Context& context, const View& values, const Quantized& result) {
 void dequantize(Context& context, const Quantized& quantized, const View& result) {
   api::run_call(context, [&](const ops::Processor& processor) {
     const QuantizedArgument source(processor.device(), quantized, {"quantized", "quantized.codes", "quantized.scales"});
-    const Argument target(processor.device(), result, "result", api::kLayerFloats, "", Use::output);
+    const Argument target(processor.device(), result, "result", kLayerFloats, "", Use::output);
     target.expect_shape({source.codes.shape()}, ", as quantized.codes has");
     target.expect_apart_from(source.codes);
     target.expect_apart_from(source.scales);

@@ -2,78 +2,122 @@
 
 #include "core/error.h"
 
-namespace qfuse {
-
-void append(std::string& text, Granularity granularity) {
-  constexpr std::array kNames{"tensor", "row", "block_1x128", "block_128x128", "mx"};
-  text += granularity <= Granularity::mx ? kNames.at(static_cast<size_t>(granularity)) : "an unknown granularity";
-}
-
-namespace api {
+namespace qfuse::api {
 namespace {
 
-using enum DataType;
+const GranularityFacts& known(std::string_view name, Granularity granularity) {
+  const GranularityFacts* const facts = facts_of(granularity);
+  require(facts != nullptr, name, " has an unknown granularity");
+  return *facts;
+}
 
-constexpr Types kCodeTypes{int8, e4m3, e5m2, hifloat8, e2m1};
-constexpr Types kMxScaleTypes{e8m0};
-constexpr Types kWrittenScaleTypes{float32};
+TypeSet scale_types(const ScaleFormat& written, Use use) {
+  return written.exponents() || use == Use::output ? written.type : kLayerFloats;
+}
 
-Types scale_types(Granularity granularity, Use use) {
-  return granularity == Granularity::mx ? kMxScaleTypes : use == Use::output ? kWrittenScaleTypes : kLayerFloats;
+// The union of one field over the pairings that apply.
+template <typename Field>
+auto of_pairings(const auto& applies, Field Pairing::*field) {
+  Field all;
+  for (const Pairing& pairing : kPairings) {
+    if (applies(pairing)) all = all | pairing.*field;
+  }
+  return all;
 }
 
 }  // namespace
 
 Dims scales_shape(std::string_view name, const Dims& shape, Scheme scheme) {
-  const auto [type, granularity] = scheme;
-  const bool mx = granularity == Granularity::mx;
-  require(granularity <= Granularity::mx, name, " has an unknown granularity");
-  require(type == e4m3 || type == e5m2 || (mx ? type == e2m1 : type == int8 || type == hifloat8), name, " has type ",
-          type, ", but with granularity ", granularity, " must have ",
-          mx ? "e4m3, e5m2 or e2m1" : "int8, e4m3, e5m2 or hifloat8");
-  const int least_rank = granularity == Granularity::block_128x128 ? 2 : 1;
-  require(shape.size() >= least_rank, name, " has shape ", shape, ", but with granularity ", granularity, " must have ",
-          least_rank, " or more dimensions");
-  require(type != e2m1 || shape.back() % 2 == 0, name, " has shape ", shape, ", but FP4 needs an even last size");
-  if (granularity == Granularity::tensor) return {};
-  if (granularity == Granularity::row) return without_last(shape);
-  Dims result = with_last(shape, ceil_div(shape.back(), mx ? kMxDepth : kBlockSide));
-  if (granularity == Granularity::block_128x128)
-    result[shape.size() - 2] = ceil_div(shape[shape.size() - 2], kBlockSide);
+  const GranularityFacts& facts = known(name, scheme.granularity);
+  if (!facts.code_types().contains(scheme.type)) {
+    refuse(name, " has type ", scheme.type, ", but with granularity ", facts.name, " must have ",
+           listed(facts.code_types()));
+  }
+  require(shape.size() >= facts.least_rank(), name, " has shape ", shape, ", but with granularity ", facts.name,
+          " must have ", facts.least_rank(), " or more dimensions");
+  require(bits_of(scheme.type) == 8 || shape.back() % 2 == 0, name, " has shape ", shape,
+          ", but 4-bit codes need an even last size");
+  Dims result;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const int64_t length = facts.codes_per_scale(axis, shape.size());
+    if (length > 0) result.push_back(length == 1 ? shape[axis] : ceil_div(shape[axis], length));
+  }
   return result;
 }
 
+Dims padded_scales_shape(const Dims& scales_shape, Granularity granularity) {
+  const int64_t multiple = facts_of(granularity)->padded_to;
+  return multiple == 1 ? scales_shape : with_last(scales_shape, round_up(scales_shape.back(), multiple));
+}
+
 GroupScales group_scales(const View& scales, const Dims& shape, Granularity granularity) {
-  switch (granularity) {
-    case Granularity::tensor: return {Matrix(broadcast(scales, 1), 1), 0, kAllRows};
-    case Granularity::row: return {Matrix(scales, scales.rank() == shape.size() ? 1 : 0)};
-    case Granularity::block_1x128: return {Matrix(scales, 1), kBlockSide};
-    case Granularity::block_128x128: return {Matrix(scales, 1), kBlockSide, kBlockSide, shape[shape.size() - 2]};
-    default: return {Matrix(scales, 1), kMxDepth};
+  ScaleFormat format = facts_of(granularity)->format;
+  if (!format.exponents()) format.type = scales.type;
+  if (format.whole_tensor()) return {Matrix(broadcast(scales, 1), 1), format};
+  const bool has_group_axis = scales.rank() == shape.size();
+  return {Matrix(scales, has_group_axis ? 1 : 0), format, format.rows == 1 ? 1 : shape[shape.size() - 2]};
+}
+
+void expect_weight_scheme(Scheme weight) {
+  const GranularitySet allowed = of_pairings([&](const Pairing& row) { return row.weight_types.contains(weight.type); },
+                                             &Pairing::weight_granularities);
+  if (allowed.contains(weight.granularity)) return;
+  GranularitySet valid;
+  for (const Granularity granularity : allowed) {
+    if (facts_of(granularity)->code_types().contains(weight.type)) valid = valid | granularity;
   }
+  refuse("weight has granularity ", weight.granularity, ", but must have ", listed(valid), " for ", weight.type);
+}
+
+void expect_partners(std::optional<Scheme> x, Scheme weight) {
+  const DataType type = x ? x->type : DataType::bfloat16;
+  const TypeSet types = of_pairings([&](const Pairing& row) { return row.takes_weight(weight); }, &Pairing::x_types);
+  const GranularitySet granularities =
+      of_pairings([&](const Pairing& row) { return row.takes_weight(weight) && row.x_types.contains(type); },
+                  &Pairing::x_granularities);
+  if (x ? granularities.contains(x->granularity) : types.contains(type)) return;
+
+  std::vector<std::string> allowed;
+  for (const Pairing& row : kPairings) {
+    if (!row.takes_weight(weight)) continue;
+    std::vector<DataType> codes;
+    for (const DataType each : row.x_types) {
+      if (kCodeTypes.contains(each)) codes.push_back(each);
+    }
+    allowed.push_back(cat(listed(codes), " codes with granularity ", listed(row.x_granularities)));
+  }
+  if (types.contains(DataType::bfloat16)) allowed.emplace_back("plain bfloat16 values");
+  const std::string got = !x                     ? "x is not quantized"
+                          : types.contains(type) ? cat("x has granularity ", x->granularity, " and type ", type)
+                                                 : cat("x.codes has type ", type);
+  refuse(got, ", but beside a weight of type ", weight.type, " with granularity ", weight.granularity, " must be ",
+         listed(allowed, "; or "));
 }
 
 QuantizedArgument::QuantizedArgument(Device device, const Quantized& quantized, const QuantizedNames& names, Use use)
     : granularity(quantized.granularity),
       codes(device, quantized.codes, names.codes, kCodeTypes, "", use),
-      scales(device, quantized.scales, names.scales, scale_types(granularity, use), " for its granularity", use) {
+      scales(device, quantized.scales, names.scales, scale_types(known(names.whole, granularity).format, use),
+             " for its granularity", use) {
+  const ScaleFormat& format = facts_of(granularity)->format;
   const Dims wanted = scales_shape(names.whole, codes.shape(), {codes.type(), granularity});
   if (use == Use::output) scales.expect_apart_from(codes);
-  if (granularity == Granularity::tensor) {
+  if (format.whole_tensor()) {
     require(scales.elements() == 1, names.scales, " has shape ", scales.shape(),
             ", but with granularity tensor must have one element");
     return;
   }
-  Dims other = wanted;
-  if (granularity == Granularity::row) other.push_back(1);
-  if (granularity == Granularity::mx) other.back() = round_up(wanted.back(), 2);
-  if (scales.shape() == wanted || scales.shape() == other) return;
+  if (scales.shape() == wanted) return;
+  Dims other = padded_scales_shape(wanted, granularity);
+  if (!format.grouped()) other.push_back(1);
+  if (scales.shape() == other) return;
   scales.expect_shape({wanted, other}, cat(" for codes of shape ", codes.shape(), " with granularity ", granularity));
 }
 
 QuantizedMatrix QuantizedArgument::matrix() const {
-  return {codes.matrix(1), group_scales(scales.view(), codes.shape(), granularity),
-          granularity == Granularity::mx && scales.shape().back() > ceil_div(codes.shape().back(), kMxDepth)};
+  const GroupScales groups = group_scales(scales.view(), codes.shape(), granularity);
+  return {codes.matrix(1), groups,
+          groups.format.grouped() && scales.shape().back() > groups.groups_of({0, codes.shape().back()}).end};
 }
 
 void QuantizedArgument::expect_apart_from(const Argument& other) const {
@@ -81,5 +125,4 @@ void QuantizedArgument::expect_apart_from(const Argument& other) const {
   scales.expect_apart_from(other);
 }
 
-}  // namespace api
-}  // namespace qfuse
+}  // namespace qfuse::api

@@ -2,14 +2,9 @@
 #pragma once
 
 #include "api/argument.h"
-#include "problem/quantized.h"
-#include "qfuse/quantized.h"
+#include "problem/schemes.h"
 
-namespace qfuse {
-
-void append(std::string& text, Granularity granularity);
-
-namespace api {
+namespace qfuse::api {
 
 struct QuantizedNames {
   std::string_view whole;
@@ -29,11 +24,15 @@ struct QuantizedArgument {
   Argument scales;
 };
 
-// Refuses a scheme or a shape that cannot be quantized, and else gives the shape of the scales, without MX's padding.
+// Refuses a scheme or a shape that cannot be quantized, and else gives the shape of the scales, without padding.
 Dims scales_shape(std::string_view name, const Dims& shape, Scheme scheme);
+Dims padded_scales_shape(const Dims& scales_shape, Granularity granularity);
 
 // The scales of codes that have this shape.
 GroupScales group_scales(const View& scales, const Dims& shape, Granularity granularity);
 
-}  // namespace api
-}  // namespace qfuse
+// These refuse what `linear` cannot multiply. Without a scheme, x is plain bfloat16.
+void expect_weight_scheme(Scheme weight);
+void expect_partners(std::optional<Scheme> x, Scheme weight);
+
+}  // namespace qfuse::api

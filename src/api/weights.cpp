@@ -4,7 +4,7 @@
 #include "api/state.h"
 #include "core/error.h"
 #include "cpu/elements.h"
-#include "cpu/matmul/weight_panels.h"
+#include "cpu/matmul/weights.h"
 #include "cuda/product.h"
 
 namespace qfuse {
@@ -18,10 +18,7 @@ CheckedWeight::CheckedWeight(const ops::Processor& processor, const Quantized& w
   given->codes.expect_rank(2, 2, ", (n, k)");
   given->codes.expect_not_empty();
   require(shape[1] <= kMaxDepth, "weight.codes has shape ", shape, ", but k may be at most ", kMaxDepth);
-  require(scheme.granularity != Granularity::block_1x128 &&
-              (scheme.type != DataType::int8 || scheme.granularity <= Granularity::row),
-          "weight has granularity ", scheme.granularity, ", but must have ",
-          scheme.type == DataType::int8 ? "tensor or row for int8" : "tensor, row, block_128x128 or mx");
+  expect_weight_scheme(scheme);
   const Dims& strides = weight.codes.strides;
   const bool along_k = strides[1] == 1 || shape[1] == 1;
   require(along_k || strides[0] == 1 || shape[0] == 1, "weight.codes has strides ", strides,
@@ -65,7 +62,7 @@ void pack_on_cpu(cpu::Context& cpu, const ProductProblem& product, const View& s
     Buffer codes;
     std::vector<float> scales;
   };
-  const int64_t count = product.weight_groups.mx() ? 0 : product_of(scales.shape);
+  const int64_t count = product.weight_groups.format == kMxScales ? 0 : product_of(scales.shape);
   const auto parts = std::make_shared<Parts>(Parts{cpu::pack_weights(cpu, product), std::vector<float>(count)});
   if (count > 0) cpu::read_floats(cpu.kernels(), Matrix(scales, scales.rank()), 0, {0, count}, parts->scales.data());
   state.kernels = &cpu.kernels();

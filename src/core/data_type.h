@@ -1,29 +1,42 @@
-// The element types of tensors.
+// The sizes and names of element types.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <string>
 
-#include "qfuse/view.h"
+#include "formats/table.h"
 
 namespace qfuse {
 
-constexpr int bits_of(DataType type) {
-  using enum DataType;
-  if (type == float64 || type == int64 || type == uint64) return 64;
-  if (type == float32 || type == int32 || type == uint32) return 32;
-  if (type == float16 || type == bfloat16 || type == int16 || type == uint16) return 16;
-  return type == e2m1 ? 4 : 8;
+// One more than the largest value of DataType.
+constexpr size_t kTypeCount = formats::kTable.size();
+
+// Each type's log2(bits), in three bits. Unlike the table, a number can be read in GPU code, and without a load.
+constexpr __uint128_t kLogBits = [] {
+  __uint128_t packed = 0;
+  for (const formats::Facts& row : formats::kTable)
+    packed |= __uint128_t(std::countr_zero(static_cast<unsigned>(row.bits))) << 3 * static_cast<int>(row.type);
+  return packed;
+}();
+
+// These two are for a type that is in the table.
+[[gnu::always_inline]] constexpr int bits_of(DataType type) {
+  return 1 << (kLogBits >> 3 * static_cast<int>(type) & 7);
 }
-
-// The types of a layer's inputs and outputs, which the vector kernels load and store.
-constexpr bool is_layer_float(DataType type) { return type <= DataType::bfloat16; }
-
 // The bytes that `count` elements take.
-constexpr int64_t bytes_of(DataType type, int64_t count = 1) {
-  return type == DataType::e2m1 ? (count + 1) / 2 : count * (bits_of(type) / 8);
+[[gnu::always_inline]] constexpr int64_t bytes_of(DataType type, int64_t count = 1) {
+  return (count * bits_of(type) + 7) >> 3;
 }
 
-void append(std::string& text, DataType type);
+constexpr bool is_layer_float(DataType type) {
+  constexpr TypeSet kTypes = kLayerFloats;
+  return kTypes.contains(type);
+}
+
+inline void append(std::string& text, DataType type) {
+  const formats::Facts* const facts = formats::facts_of(type);
+  text += facts == nullptr ? "an unknown type" : facts->name;
+}
 
 }  // namespace qfuse

@@ -1,5 +1,6 @@
 #include "core/matrix.h"
 
+#include <cassert>
 #include <cstring>
 
 namespace qfuse {
@@ -11,12 +12,9 @@ void copy_strided(std::byte* to, int64_t to_step, const std::byte* from, int64_t
 }
 
 auto* strided_copier(DataType type) {
-  switch (bytes_of(type)) {
-    case 1: return copy_strided<1>;
-    case 2: return copy_strided<2>;
-    case 4: return copy_strided<4>;
-    default: return copy_strided<8>;
-  }
+  static constexpr std::array kBySize{copy_strided<1>, copy_strided<2>, copy_strided<4>, copy_strided<8>};
+  assert(bits_of(type) >= 8);
+  return kBySize.at(std::countr_zero(static_cast<uint64_t>(bytes_of(type))));
 }
 
 }  // namespace
@@ -43,6 +41,7 @@ int64_t FlatAxes::regular_run(int64_t index, int64_t most) const {
 Matrix::Matrix(const View& view, int column_axes)
     : data_(bytes_at(view)),
       type_(view.type),
+      bits_(bits_of(view.type)),
       columns_(last_of(view.shape, column_axes), last_of(view.strides, column_axes)) {
   const int row_axes = view.rank() - column_axes;
   const Dims row_shape = first_of(view.shape, row_axes);

@@ -54,7 +54,7 @@ class Matrix {
   [[nodiscard]] constexpr bool pitched() const { return dense_rows() && rows_.regular(); }
   [[nodiscard]] constexpr int64_t pitch() const { return rows_.inner_stride(); }
   [[nodiscard]] constexpr std::byte* at(int64_t row, int64_t column) const {
-    return data_ + bytes_of(type_, rows_.offset(row) + columns_.offset(column));
+    return data_ + ((rows_.offset(row) + columns_.offset(column)) * bits_ >> 3);
   }
 
   // Some columns of a row, dense. Null for an absent tensor.
@@ -78,6 +78,7 @@ class Matrix {
 
   std::byte* data_ = nullptr;
   DataType type_ = DataType::float32;
+  int bits_ = 32;
   FlatAxes rows_;
   FlatAxes columns_;
 };

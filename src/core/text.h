@@ -35,7 +35,7 @@ std::string cat(const Parts&... parts) {
 template <typename Range>
 std::string listed(const Range& items, std::string_view last_separator = " or ") {
   std::string text;
-  size_t remaining = std::size(items);
+  auto remaining = std::size(items);
   for (const auto& item : items) {
     append(text, item);
     --remaining;

@@ -7,17 +7,16 @@
 
 namespace qfuse::cpu {
 
-// One entry for each type up to kLast.
-template <typename Entry, DataType kLast>
+template <typename Entry>
 struct ByType {
-  std::array<Entry, static_cast<size_t>(kLast) + 1> entries{};
+  std::array<Entry, kTypeCount> entries{};
 
   [[gnu::always_inline]] Entry& operator[](DataType type) { return entries[static_cast<size_t>(type)]; }
   const Entry& operator[](DataType type) const { return entries[static_cast<size_t>(type)]; }
 };
 
-// For fp32, fp16 and bf16.
+// The entries for kLayerFloats are the only ones that are filled in.
 template <typename Entry>
-using ByFloatType = ByType<Entry, DataType::bfloat16>;
+using ByFloatType = ByType<Entry>;
 
 }  // namespace qfuse::cpu

@@ -1,16 +1,30 @@
 #include "cpu/codes.h"
 
 #include "formats/bfloat16.h"
-#include "formats/e2m1.h"
-#include "formats/e4m3.h"
-#include "formats/e5m2.h"
-#include "formats/hifloat8.h"
 
 namespace qfuse::cpu {
 namespace {
 
+// What the matmul's kernels take for granted. With sizes in this range, no product or sum of codes is subnormal, and
+// no MX group's sum leaves the range that mx_scales.h relies on.
 template <typename Format>
-constexpr CodeTable kTable = [] {
+consteval bool suits_the_kernels() {
+  using namespace formats;
+  constexpr float kLeast = Format::kFacts.mx_scales ? 0x1p-16F : 0x1p-22F;
+  constexpr bool kFloat8 = kFloat8Types.contains(kTypeOf<Format>);
+  for (int code = 0; code < 256; ++code) {
+    const float value = Format::decode(code);
+    if (magnitude_bits(value) == 0 || magnitude_bits(value) >= kFloat32Infinity) continue;
+    const float size = float_of_bits(magnitude_bits(value));
+    if (BFloat16::decode(BFloat16::encode(value)) != value || size < kLeast || size >= 0x1p16F) return false;
+    if (kFloat8 && Format::decode(code ^ 0x80) != -value) return false;
+  }
+  return true;
+}
+
+template <typename Format>
+constexpr CodeTable kCodeTable = [] {
+  static_assert(suits_the_kernels<Format>());
   CodeTable table{};
   for (size_t code = 0; code < table.bf16.size(); ++code) {
     table.bf16.at(code) = formats::BFloat16::encode(Format::decode(code));
@@ -23,27 +37,26 @@ constexpr CodeTable kTable = [] {
   return table;
 }();
 
+template <typename Format>
+constexpr auto kEncodingTable = [] {
+  std::array<uint8_t, size_t{1} << Format::kDecidingBits> codes{};
+  for (uint32_t index = 0; index < codes.size(); ++index) {
+    codes[index] = Format::encode(formats::float_of_bits(index << (32 - Format::kDecidingBits)));
+  }
+  return codes;
+}();
+
 }  // namespace
 
-const CodeTable* code_table(DataType type) {
-  switch (type) {
-    case DataType::e4m3: return &kTable<formats::E4M3>;
-    case DataType::e5m2: return &kTable<formats::E5M2>;
-    case DataType::hifloat8: return &kTable<formats::HiFloat8>;
-    case DataType::e2m1: return &kTable<formats::E2M1>;
-    default: return nullptr;
-  }
+const CodeTable& code_table(DataType type) {
+  return *with_format(formats::CodeFormats(), type, []<typename Format>(Format) { return &kCodeTable<Format>; });
 }
 
-const uint8_t* hifloat8_codes() {
-  static constexpr auto kCodes = [] {
-    std::array<uint8_t, (size_t{1} << 32 >> kHiFloat8IndexShift)> codes{};
-    for (uint32_t index = 0; index < codes.size(); ++index) {
-      codes[index] = formats::HiFloat8::encode(formats::float_of_bits(index << kHiFloat8IndexShift));
-    }
-    return codes;
-  }();
-  return kCodes.data();
+const uint8_t* encoding_table(DataType type) {
+  return with_format(formats::CodeFormats(), type, []<typename Format>(Format) -> const uint8_t* {
+    if constexpr (HasEncodingTable<Format>) return kEncodingTable<Format>.data();
+    return nullptr;
+  });
 }
 
 }  // namespace qfuse::cpu

@@ -14,21 +14,19 @@ class Context {
       : kernels_(kernels), threads_(threads), pool_(std::move(lender)) {}
 
   [[nodiscard]] const Kernels& kernels() const { return kernels_; }
+  [[nodiscard]] int threads() const { return threads_; }
   void set_threads(int threads) { threads_ = threads; }
-
-  // The threads worth using when each should get at least `least` of the `work`, to repay the hand-over.
-  [[nodiscard]] int threads_for(double work, double least) const {
-    return static_cast<int>(std::clamp(work / least, 1.0, static_cast<double>(threads_)));
-  }
 
   void run(int threads, int64_t count, ThreadPool::Task task) { pool_.run(threads, count, task); }
 
   // Calls `task(share, worker)` on shares of a range whose items are streamed through, each being `item_bytes` long.
   template <typename Task>
   void run_over(Range items, int64_t item_bytes, const Task& task) {
+    // Less than this does not repay waking a thread.
     constexpr double kLeastBytes = 64 * kKiB;
     constexpr int64_t kSharesPerThread = 8;
-    const int threads = threads_for(static_cast<double>(items.size()) * static_cast<double>(item_bytes), kLeastBytes);
+    const double bytes = static_cast<double>(items.size()) * static_cast<double>(item_bytes);
+    const int threads = static_cast<int>(std::clamp<double>(bytes / kLeastBytes, 1, threads_));
     const int64_t shares = std::min(items.size(), threads == 1 ? 1 : threads * kSharesPerThread);
     run(threads, shares, [&](int64_t index, const Worker& worker) { task(items.share(index, shares), worker); });
   }
@@ -36,7 +34,7 @@ class Context {
   // Memory that all threads of one call share. It is kept between calls, to spare them the page faults.
   std::byte* shared_scratch(int64_t bytes) {
     shared_scratch_.reserve(bytes);
-    return shared_scratch_.data();
+    return expose(shared_scratch_, bytes);
   }
 
  private:

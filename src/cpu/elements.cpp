@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/error.h"
 #include "formats/bfloat16.h"
 #include "formats/e8m0.h"
 #include "formats/float16.h"
@@ -35,7 +36,9 @@ float read_float(const Matrix& matrix, int64_t row, int64_t column) {
     case DataType::float16: return formats::Float16::decode(stored_at<uint16_t>(place));
     case DataType::bfloat16: return formats::BFloat16::decode(stored_at<uint16_t>(place));
     case DataType::e8m0: return formats::E8M0::decode(stored_at<uint8_t>(place));
-    default: return formats::PackedScale::decode(stored_at<uint64_t>(place));
+    case DataType::int64:
+    case DataType::uint64: return formats::PackedScale::decode(stored_at<uint64_t>(place));
+    default: refuse("a scale has type ", matrix.type(), ", which is no type for scales");
   }
 }
 

@@ -12,10 +12,10 @@ constinit std::atomic<const Kernels*> adopted{nullptr};
 
 }  // namespace
 
-Kernels select_kernels(Isa isa, Features features) {
+Kernels select_kernels(std::span<const KernelEntry> entries, Isa isa, Features features) {
   Kernels kernels{};
   std::vector<Isa> supported;
-  for (const KernelEntry& entry : kernel_entries()) {
+  for (const KernelEntry& entry : entries) {
     if ((entry.needs & ~features) != 0) continue;
     if (entry.extension == nullptr) supported.push_back(entry.isa);
     if (isa != Isa::best && entry.isa > isa) continue;
@@ -34,7 +34,7 @@ const Kernels& kernels_for(Isa isa) {
   std::atomic<const Kernels*>& slot = selected.at(static_cast<size_t>(isa));
   if (slot == nullptr) {
     const Kernels* none = nullptr;
-    const auto* made = new Kernels(select_kernels(isa, detected_features()));
+    const auto* made = new Kernels(select_kernels(kernel_entries(), isa, detected_features()));
     if (!slot.compare_exchange_strong(none, made)) delete made;
   }
   return *slot;

@@ -23,7 +23,7 @@ std::span<const KernelEntry> kernel_entries();
 Features detected_features();
 
 // The best kernels for a CPU with these features, going no further than `isa`. Throws if it lacks that set.
-Kernels select_kernels(Isa isa, Features features);
+Kernels select_kernels(std::span<const KernelEntry> entries, Isa isa, Features features);
 
 // The same for this CPU, kept for the life of the program.
 const Kernels& kernels_for(Isa isa);

@@ -21,18 +21,9 @@ struct Kernels {
   ByFloatType<void (*)(const float* values, int64_t count, std::byte* elements)> from_floats;
   // max|value|, which is not finite if some value is not.
   float (*largest)(const float* values, int64_t count);
-  ByType<Quantizer, DataType::e2m1> quantizers;
+  ByType<Quantizer> quantizers;
 
-  int64_t panel_columns;
-  PackPanel* pack_plain;       // from [k][n]
-  PackPanel* pack_transposed;  // from [n][k]
-  TransposeWords* transpose_words;
-  ProductKernels int8_product;
-  ProductKernels float8_product;
-  ProductKernels fp4_weight_product;  // for any activations
-  ProductKernels fp4_product;         // for FP4 on both sides
-  Rescale* rescale_integers;
-  Rescale* rescale_floats;
+  MatmulKernels matmuls;
 
   void (*copy_past_caches)(const std::byte* source, int64_t bytes, std::byte* target);
   void (*finish_stores)();  // makes those that went past the caches visible to other threads

@@ -8,32 +8,10 @@
 #include <thread>
 #include <vector>
 
-#include "core/buffer.h"
-#include "core/sizes.h"
 #include "core/waiting.h"
+#include "cpu/scratch.h"
 
 namespace qfuse::cpu {
-
-// The thread that runs a task.
-class Worker {
- public:
-  explicit Worker(bool is_caller) : is_caller_(is_caller) {}
-
-  [[nodiscard]] bool is_caller() const { return is_caller_; }
-
-  // This thread's own memory, which holds whatever its last task left there.
-  template <typename Scratch>
-  [[nodiscard]] Scratch& scratch() const {
-    static_assert(sizeof(Scratch) <= kScratchBytes && std::is_trivial_v<Scratch>);
-    return *reinterpret_cast<Scratch*>(scratch_.data());
-  }
-
- private:
-  static constexpr int64_t kScratchBytes = kMiB;
-
-  bool is_caller_;
-  Buffer scratch_{kScratchBytes};
-};
 
 // Serves one calling thread at a time.
 class ThreadPool {

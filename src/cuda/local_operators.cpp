@@ -17,7 +17,7 @@ void add_norm_quant(Context& context, const NormProblem& problem) {
 }
 
 void quantize(Context& context, const QuantizeProblem& problem) {
-  if (!problem.quantized.scales.whole_tensor()) return run_job(context, QuantizeJob{problem});
+  if (!problem.quantized.scales.format.whole_tensor()) return run_job(context, QuantizeJob{problem});
   using Pass = QuantizeTensorJob::Pass;
   auto* const largest = reinterpret_cast<uint32_t*>(
       context.scratch(Scratch::brief, bytes_of(DataType::uint32, QuantizeTensorJob::kMostShares)));

@@ -34,7 +34,7 @@ ProductPlan::ProductPlan(const ProductProblem& problem, int capability)
       depth(round_up(problem.k, kDepthStep)),
       activations{{problem.activations, problem.activation_groups}, problem.m, problem.k, bfloat16, 1},
       weights{{weight_codes(problem), problem.weight_groups}, problem.n, problem.k, bfloat16, kRowStep} {
-  const bool mx = problem.weight_groups.mx();
+  const bool mx = problem.weight_groups.format == kMxScales;
   const bool fp8 = !mx && has_fp8_product(problem.activations.type(), problem.weights.type, capability);
   if (fp8 || problem.integer()) {
     activations.gemm_type = problem.activations.type();

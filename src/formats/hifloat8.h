@@ -2,16 +2,25 @@
 // mantissa. The exponent is a sign, a hidden 1 and the remaining bits, so codes are not in order of value.
 #pragma once
 
+#include "formats/facts.h"
 #include "formats/float32.h"
 
 namespace qfuse::formats {
 
 struct HiFloat8 {
+  static constexpr Facts kFacts{.type = DataType::hifloat8,
+                                .name = "hifloat8",
+                                .bits = 8,
+                                .kind = Kind::floating,
+                                .as_bytes = true,
+                                .float_scales = true};
   static constexpr uint32_t kSign = 0x80;
   static constexpr uint32_t kNaN = 0x80;  // where -0 would be
   static constexpr uint32_t kInfinity = 0x6F;
   static constexpr uint32_t kLargestCode = 0x6E;
   static constexpr float kLargest = 32768;
+  // Ties go away from zero, so the sign, the exponent and four mantissa bits are enough.
+  static constexpr int kDecidingBits = 13;
 
   static constexpr float decode(uint8_t code) {
     if (code == kNaN) return float_of_bits(kFloat32NaN);

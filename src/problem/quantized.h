@@ -8,33 +8,47 @@ namespace qfuse {
 constexpr int64_t kBlockSide = 128;
 constexpr int64_t kMxDepth = 32;
 constexpr int64_t kAllRows = INT64_MAX;
+constexpr int64_t kWholeRow = 0;
 
-// One scale for each group: `depth` elements along a row, in `rows_covered` rows.
+// What one scale is, and what it covers. That is its group: `depth` elements along k, in each of `rows` rows.
+struct ScaleFormat {
+  DataType type = DataType::float32;
+  int64_t rows = 1;
+  int64_t depth = kWholeRow;
+
+  [[nodiscard]] constexpr bool whole_tensor() const { return rows == kAllRows; }
+  // Such scales change along k, so a matmul must apply them inside its sum.
+  [[nodiscard]] constexpr bool grouped() const { return depth != kWholeRow; }
+  // An E8M0 scale is only an exponent.
+  [[nodiscard]] constexpr bool exponents() const { return type == DataType::e8m0; }
+
+  friend constexpr bool operator==(ScaleFormat, ScaleFormat) = default;
+};
+
+constexpr ScaleFormat kMxScales{DataType::e8m0, 1, kMxDepth};
+
+// The scales of a matrix of codes.
 struct GroupScales {
-  Matrix values;      // a row for each block of rows, and a column for each group
-  int64_t depth = 0;  // 0 for all of the row
-  int64_t rows_covered = 1;
+  Matrix values;  // a row for each block of format.rows rows, and a column for each group along k
+  ScaleFormat format{};
   int64_t batch_rows = 1;  // blocks of rows start anew in each batch
 
   constexpr explicit operator bool() const { return static_cast<bool>(values); }
-  [[nodiscard]] constexpr bool whole_tensor() const { return rows_covered == kAllRows; }
-  [[nodiscard]] constexpr bool mx() const { return depth == kMxDepth; }
 
   [[nodiscard]] constexpr Range groups_of(Range columns) const {
-    return depth == 0 ? Range{0, 1} : Range{columns.begin / depth, ceil_div(columns.end, depth)};
+    return format.grouped() ? Range{columns.begin / format.depth, ceil_div(columns.end, format.depth)} : Range{0, 1};
   }
 
-  [[nodiscard]] constexpr int64_t blocks_per_batch() const { return ceil_div(batch_rows, rows_covered); }
+  [[nodiscard]] constexpr int64_t blocks_per_batch() const { return ceil_div(batch_rows, format.rows); }
 
   [[nodiscard]] constexpr int64_t block_of(int64_t row) const {
-    return rows_covered == 1 ? row
-           : whole_tensor()  ? 0
-                             : row / batch_rows * blocks_per_batch() + row % batch_rows / rows_covered;
+    if (format.rows == 1) return row;
+    return format.whole_tensor() ? 0 : row / batch_rows * blocks_per_batch() + row % batch_rows / format.rows;
   }
 
   [[nodiscard]] constexpr Range rows_of(int64_t block) const {
     const int64_t first = block / blocks_per_batch() * batch_rows;
-    return Range{first, first + batch_rows}.slice(block % blocks_per_batch(), rows_covered);
+    return Range{first, first + batch_rows}.slice(block % blocks_per_batch(), format.rows);
   }
 };
 

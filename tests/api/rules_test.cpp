@@ -50,7 +50,7 @@ TEST(NativeRules, Linear) {
   expect_linear_refused("int8 token", "residual has type", [](LinearCall& c) { c.options.residual = c.x.codes; });
   expect_linear_refused("int8 token", "exchange_scales is absent",
                         [](LinearCall& c) { c.options.exchange = Exchange::int8; });
-  expect_linear_refused("mxfp4", "FP4 needs", [](LinearCall& c) { c.x.codes.strides[0] = 129; });
+  expect_linear_refused("mxfp4", "4-bit codes need", [](LinearCall& c) { c.x.codes.strides[0] = 129; });
   expect_linear_refused("mxfp8", "x has granularity", [](LinearCall& c) {
     c.x = c.tensors.add(reference::Quantized({5, 128}, Scheme::fp8_e4m3));
   });

@@ -133,7 +133,7 @@ TEST_P(Codec, ALayersBiasAndResidualCountOnce) {
 }
 
 TEST_P(Codec, ACopyPastTheCachesTakesAnyAlignmentAndLength) {
-  const qfuse::cpu::Kernels& kernels = kernel_sets().at(GetParam());
+  const qfuse::cpu::Kernels& kernels = kernel_sets().at(GetParam()).kernels;
   std::array<std::byte, 300> source{};
   for (size_t i = 0; i < source.size(); ++i) source[i] = static_cast<std::byte>(i % 251 + 1);
   for (const int offset : {0, 1, 36, 63}) {

@@ -34,7 +34,7 @@ qfuse_add_gpu_tests(kernel_tests sm_80 RUN Product.* SKIP Product.ARowsBits*)
 if(QFUSE_CUDA)
   # The CUDA library's host code, over a fake runtime.
   file(GLOB nvidia_sources CONFIGURE_DEPENDS cuda/nvidia/*.cpp ${PROJECT_SOURCE_DIR}/src/cuda/nvidia/*.cpp)
-  add_executable(nvidia_tests ${nvidia_sources} ${PROJECT_SOURCE_DIR}/src/core/data_type.cpp)
+  add_executable(nvidia_tests ${nvidia_sources})
   target_include_directories(nvidia_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(nvidia_tests PRIVATE CUDA::cublasLt GTest::gtest_main)
   target_compile_options(nvidia_tests PRIVATE -O0)

@@ -2,11 +2,11 @@
 
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).parents[2]
+from conftest import BUILD, ROOT
 
 
 @pytest.fixture(scope="module")
@@ -16,8 +16,13 @@ def sources(run, tmp_path_factory):
     url = f"qfuse @ git+{ROOT.as_uri()}@{commit}"
     # pip keeps a wheel that it built from a full commit id, so with one cache the library is compiled only once.
     cache = ("--cache-dir", folder / "cache")
-    quick = "-DQFUSE_CUDA=OFF -DQFUSE_PORTABLE_ONLY=ON"
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", *cache, "-w", folder, url, CMAKE_ARGS=quick)
+    # The wheel has all that a user's would. With the checkout's flags and folders, ccache has its objects already.
+    same_flags = {
+        "CMAKE_ARGS": "-DCMAKE_COMPILE_WARNING_AS_ERROR=ON",
+        "CMAKE_CXX_COMPILER_LAUNCHER": str(ROOT / "scripts/ccache.sh"),
+        "SKBUILD_BUILD_DIR": "build/wheel",
+    }
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", *cache, "-w", folder, url, **same_flags)
     return {"wheel": (*cache, *folder.glob("qfuse-*.whl")), "git": (*cache, url)}
 
 
@@ -32,3 +37,9 @@ def test_the_package_installs_and_runs_both_operators(run, sources, source, tmp_
     info = run(tmp_path / "bin/qfuse", "info")
     assert version in info
     assert "mpi" in info
+    assert info == run(sys.executable, "-m", "qfuse", "info", PYTHONPATH=str(ROOT / "python"))
+
+
+def test_the_wheel_has_every_library_that_the_checkout_builds(sources):
+    names = {Path(name).name for name in zipfile.ZipFile(sources["wheel"][-1]).namelist()}
+    assert {path.name for path in BUILD.glob("libqfuse*.so")} == {name for name in names if name.startswith("lib")}

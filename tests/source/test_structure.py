@@ -14,8 +14,8 @@ BASE = {"qfuse", "core", "formats", "problem"}
 BELOW_DOORS = BASE | {"cpu", "comm", "cuda", "ops"}
 MAY_INCLUDE = {
     "include/qfuse": {"qfuse"},
-    "src/core": {"qfuse", "core"},
-    "src/formats": {"qfuse", "core", "formats"},
+    "src/formats": {"qfuse", "formats"},
+    "src/core": {"qfuse", "formats", "core"},
     "src/problem": BASE,
     "src/cpu": BASE | {"cpu"},
     "src/comm": BASE | {"comm"},

@@ -1,16 +1,37 @@
 #include "support/cpus.h"
 
+#include <map>
+
+#include "core/text.h"
+#include "cpu/isa/targets.h"
 #include "cpu/kernel_table.h"
+#include "x86_models.h"
 
 namespace support {
 
 namespace cpu = qfuse::cpu;
 
-const std::vector<cpu::Kernels>& kernel_sets() {
+namespace {
+
+std::string name_of(const cpu::KernelEntry& entry) {
+  return entry.extension == nullptr ? qfuse::cat(entry.isa) : qfuse::cat(entry.isa, "_", entry.extension);
+}
+
+}  // namespace
+
+const std::vector<KernelSet>& kernel_sets() {
   static const auto kSets = [] {
-    std::vector<cpu::Kernels> sets;
-    for (const cpu::KernelEntry& entry : cpu::kernel_entries()) {
-      if ((entry.needs & ~cpu::detected_features()) == 0) sets.push_back(cpu::select_kernels(entry.isa, entry.needs));
+    const std::map<std::string, void (*)(cpu::Kernels&)> models{QFUSE_X86_MODELS};
+    std::vector<cpu::KernelEntry> entries;
+    std::vector<KernelSet> sets;
+    for (cpu::KernelEntry entry : cpu::kernel_entries()) {
+      const auto model = models.find(name_of(entry));
+      const bool modelled = model != models.end();
+      const bool runs = modelled || (entry.needs & ~cpu::detected_features()) == 0;
+      if (modelled) entry.install = model->second;
+      if (runs) entries.push_back(entry);
+      sets.push_back({name_of(entry) + (modelled ? "_modelled" : ""),
+                      runs ? cpu::select_kernels(entries, entry.isa, entry.needs) : sets.front().kernels, runs});
     }
     if (test_device() != qfuse::Device{}) sets.resize(1);  // A GPU uses none of them.
     return sets;
@@ -18,17 +39,15 @@ const std::vector<cpu::Kernels>& kernel_sets() {
   return kSets;
 }
 
-OnEachCpu::OnEachCpu() {
-  cpu::adopt_kernels(kernel_sets().at(GetParam()));
+void OnEachCpu::SetUp() {
+  const KernelSet& set = kernel_sets().at(GetParam());
+  if (!set.runs) GTEST_SKIP() << "this CPU lacks " << set.name << ", and this build has no model of it";
+  cpu::adopt_kernels(set.kernels);
   context_ = new_context(3);
 }
 
-OnEachCpu::~OnEachCpu() { cpu::adopt_kernels(cpu::kernels_for(qfuse::Isa::best)); }
+void OnEachCpu::TearDown() { cpu::adopt_kernels(cpu::kernels_for(qfuse::Isa::best)); }
 
-std::string kernel_set_name(const testing::TestParamInfo<size_t>& info) {
-  std::string name = kernel_sets().at(info.param).name;
-  std::ranges::replace(name, '+', '_');
-  return name;
-}
+std::string kernel_set_name(const testing::TestParamInfo<size_t>& info) { return kernel_sets().at(info.param).name; }
 
 }  // namespace support

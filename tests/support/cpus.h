@@ -1,19 +1,27 @@
-// Runs a test once with each set of kernels that a CPU with some of this one's features would get.
+// Runs a test once with each set of kernels that some CPU of this architecture would get. Those that this CPU lacks run
+// over a model of their instructions, and have "modelled" in their tests' names.
 #pragma once
 
 #include <gtest/gtest.h>
 
 #include "cpu/kernels.h"
+#include "support/checks.h"
 #include "support/devices.h"
 
 namespace support {
 
-const std::vector<qfuse::cpu::Kernels>& kernel_sets();
+struct KernelSet {
+  std::string name;
+  qfuse::cpu::Kernels kernels;
+  bool runs;  // false if this CPU lacks it and this build has no model of it
+};
+
+const std::vector<KernelSet>& kernel_sets();
 
 class OnEachCpu : public testing::TestWithParam<size_t> {
  protected:
-  OnEachCpu();
-  ~OnEachCpu() override;
+  void SetUp() override;
+  void TearDown() override;
 
   // More than most machines have cores, and no divisor of the usual sizes.
   qfuse::Context& context() { return context_; }

@@ -71,8 +71,8 @@ void check_block_scales(const Operands& operands, const Argument& x1_scale, cons
                    {{{"K", kBlockSide, operands.k, k_blocks},
                      {"N", kBlockSide, operands.n, n_blocks},
                      {"M", kBlockSide, operands.batch_rows, row_blocks}}});
-  product.activation_groups = {x1_scale.matrix(1), kBlockSide, kBlockSide, operands.batch_rows};
-  product.weight_groups = {Matrix(of_weights, 1), kBlockSide, kBlockSide, operands.n};
+  product.activation_groups = {x1_scale.matrix(1), {x1_scale.type(), kBlockSide, kBlockSide}, operands.batch_rows};
+  product.weight_groups = {Matrix(of_weights, 1), {x2_scale.type(), kBlockSide, kBlockSide}, operands.n};
 }
 
 void check_mx_scales(const Operands& operands, const Argument& x1_scale, const Argument& x2_scale, int64_t group_size,
@@ -94,8 +94,8 @@ void check_mx_scales(const Operands& operands, const Argument& x1_scale, const A
   check_group_size(
       group_size, "MX",
       {{{"K", kMxDepth, k, 2 * pairs}, {"N", 1, operands.n, operands.n}, {"M", 1, operands.m, operands.m}}});
-  product.activation_groups = {Matrix(of_activations, 2), kMxDepth};
-  product.weight_groups = {Matrix(of_weights, 2), kMxDepth};
+  product.activation_groups = {Matrix(of_activations, 2), kMxScales};
+  product.weight_groups = {Matrix(of_weights, 2), kMxScales};
 }
 
 }  // namespace qfuse::cann

@@ -10,7 +10,7 @@
 
 namespace qfuse::cpu {
 
-constexpr int64_t kMostRunColumns = kMostTileColumns;
+constexpr int64_t kMostRunColumns = kMaxNc;
 
 // Room on the stack for a run of the widest type.
 struct alignas(kCacheLine) Run : std::array<std::byte, bytes_of(DataType::float64, kMostRunColumns)> {};

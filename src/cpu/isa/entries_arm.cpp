@@ -17,7 +17,7 @@ std::span<const KernelEntry> kernel_entries() {
   static constexpr std::array<KernelEntry, 3> kEntries{{
       {Isa::portable, nullptr, 0, portable::install_all},
       {Isa::neon, nullptr, 0, neon::install_all},
-      {Isa::neon, "dotprod", kDotProduct, neon_dot::install_products},
+      {Isa::neon, "dotprod", kDotProduct, neon_dot::install_matmuls},
   }};
   return kEntries;
 }

@@ -34,11 +34,11 @@ std::span<const KernelEntry> kernel_entries() {
   static constexpr std::array<KernelEntry, 7> kEntries{{
       {Isa::portable, nullptr, 0, portable::install_all},
       {Isa::avx2, nullptr, kAvx2, avx2::install_all},
-      {Isa::avx2, "vnni", kAvx2 | kAvxVnni, avx2_vnni::install_products},
+      {Isa::avx2, "vnni", kAvx2 | kAvxVnni, avx2_vnni::install_matmuls},
       {Isa::avx512, nullptr, kAvx2 | kAvx512, avx512::install_all},
-      {Isa::avx512, "vnni", kAvx2 | kAvx512 | kVnni, avx512_vnni::install_products},
-      {Isa::avx512, "vbmi", kAvx2 | kAvx512 | kVbmi, avx512_vbmi::install_products},
-      {Isa::avx512, "bf16", kAvx2 | kAvx512 | kVbmi | kBf16, avx512_bf16::install_products},
+      {Isa::avx512, "vnni", kAvx2 | kAvx512 | kVnni, avx512_vnni::install_matmuls},
+      {Isa::avx512, "vbmi", kAvx2 | kAvx512 | kVbmi, avx512_vbmi::install_matmuls},
+      {Isa::avx512, "bf16", kAvx2 | kAvx512 | kVbmi | kBf16, avx512_bf16::install_matmuls},
   }};
   return kEntries;
 }

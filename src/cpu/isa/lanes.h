@@ -11,6 +11,9 @@
 
 namespace qfuse::cpu::QFUSE_TARGET {
 
+// How far ahead in a stream a kernel fetches into the first-level cache.
+constexpr int64_t kNearBytes = 512;
+
 // Which elements of a run a vector holds.
 struct WholeVector {
   int64_t first;

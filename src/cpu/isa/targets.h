@@ -1,23 +1,21 @@
 // Declares the functions by which one build of the kernels, in a namespace of its own, enters them in a table.
-// A build for an extension has only install_products.
+// A build for an extension has only install_matmuls.
 #pragma once
 
 #include "cpu/kernels.h"
 
-#define QFUSE_DECLARE_TARGET(target)                                                                                \
-  namespace qfuse::cpu::target {                                                                                    \
-  void install_norm(Kernels&);                                                                                      \
-  void install_quantizers(Kernels&);                                                                                \
-  void install_packing(Kernels&);                                                                                   \
-  void install_epilogue(Kernels&);                                                                                  \
-  void install_codecs(Kernels&);                                                                                    \
-  void install_products(Kernels&);                                                                                  \
-  inline void install_all(Kernels& kernels) {                                                                       \
-    for (auto* install :                                                                                            \
-         {install_norm, install_quantizers, install_packing, install_epilogue, install_codecs, install_products}) { \
-      install(kernels);                                                                                             \
-    }                                                                                                               \
-  }                                                                                                                 \
+#define QFUSE_DECLARE_TARGET(target)                                                                              \
+  namespace qfuse::cpu::target {                                                                                  \
+  void install_norm(Kernels&);                                                                                    \
+  void install_quantizers(Kernels&);                                                                              \
+  void install_epilogue(Kernels&);                                                                                \
+  void install_codecs(Kernels&);                                                                                  \
+  void install_matmuls(Kernels&);                                                                                 \
+  inline void install_all(Kernels& kernels) {                                                                     \
+    for (auto* install : {install_norm, install_quantizers, install_epilogue, install_codecs, install_matmuls}) { \
+      install(kernels);                                                                                           \
+    }                                                                                                             \
+  }                                                                                                               \
   }
 
 QFUSE_DECLARE_TARGET(portable)

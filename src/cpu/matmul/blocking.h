@@ -1,44 +1,93 @@
 // How a product is cut among threads and fitted to the caches. No choice made here changes a result.
 //
-// A task is some rows by a share of the columns. It finishes a tile of totals at a time. A tile is made strip by strip,
-// a strip window by window along k, and a window slab by slab, with one panel after the other in each slab. For few
-// rows, a kernel takes all of a window at once where it can read the weights in place.
+// As in BLIS, the product is a nest of loops, each of which keeps one thing in one level of the memory. Two things
+// differ. The weights are never decoded beyond the panel at hand, since reading them in 8 or 4 bits is the point. And
+// a tile of totals stays in the cache through all of k, so that it can be rescaled and handed on while it is there.
+//
+//   for each pass of rows                        the activations are packed once, for all threads
+//     for each task, on any thread:              mc rows by a share of the columns
+//       for each tile of nc columns              its totals stay in the second-level cache
+//         for each strip of ns columns
+//           for each window of kw along k        meanwhile the next window's weights are prefetched
+//             for each step of kc along k        these activations stay in the first-level cache
+//               for each panel of nr columns     one job; the kernel covers it with register tiles of mr rows
+//         rescale the tile's rows, and hand them to the sink
+//
+//                              |<-------------- nc -------------->|
+//                              |<----- ns ----->|
+//                              |<nr>|
+//                              +----+----+------+-----------------+ -    -
+//                              |job |    |      |                 | kc   |
+//                   weights    +----+----+------+                 | -    kw
+//                   (k x n)    |     window     |                 |      |
+//                              +----------------+   next strip    |      -
+//                              |  next window   |                 |
+//          |<kc>|              +----------------+-----------------+
+//     -    +----+---------+    +----+-----------------------------+
+//     mr   |    |         |    |    | register tile               |
+//     -    +----+         |    +----+                             |
+//     mc   | activations  |    |          tile of totals          |
+//     -    +--------------+    +----------------------------------+
+//
+// Strips and windows exist for the weights' sake. Memory is fast only when it is read in long runs, so a strip is
+// narrow where the weights run along k, and as wide as the tile where they run along n. A window is as much of a strip
+// as can be fetched ahead without pushing the totals out of the cache.
+//
+// With few rows the arithmetic is light and the weights' stream is everything. Then one job takes a whole window, if
+// the kernel can read the weights where they are.
 #pragma once
 
-#include "core/sizes.h"
+#include "cpu/matmul/kernels.h"
 
 namespace qfuse::cpu {
 
-// A tile's totals stay in the second-level cache while k goes by.
-constexpr int64_t kMostTileElements = 64 * kKiB;
-constexpr int64_t kMostTileColumns = 2048;
-constexpr int64_t kMostTileRows = 512;
-// A panel's scales for one window are at hand together.
-constexpr int64_t kMostWindowDepth = 16 * kKiB;
+// The limits by which the driver sizes its scratch memory.
+constexpr int64_t kMaxMc = 512;
+constexpr int64_t kMaxNc = 2048;
+constexpr int64_t kMaxTileElements = 64 * kKiB;
+constexpr int64_t kMaxKw = 16 * kKiB;
+
+// Tiles and shares start at multiples of this many columns.
+constexpr int64_t kColumnStep = 128;
+
+enum class WeightOrder : uint8_t {
+  packed,
+  nk,         // each column is one run of memory
+  nk_strips,  // in NZ format, with long runs along k that interleave several columns
+  kn,         // the long runs are along n
+};
 
 struct ProductShape {
-  int64_t rows;
-  int64_t columns;
-  int64_t block_depth;
-  int64_t few_rows;  // as in ProductKernels
-  int64_t panel_columns;
+  int64_t m;  // the rows of one pass
+  int64_t k;
+  int64_t n;
   int weight_bits;
-  bool packed;
-  bool in_lines;      // a kernel can read the weights as given
-  bool runs_along_k;  // of the weights' memory
+  WeightOrder order;
 };
+
+struct Processor {
+  int64_t l2_bytes;
+  // Intel's cores follow a panel's streams faster than they serve prefetch instructions. AMD's do not.
+  bool follows_streams;
+};
+
+const Processor& this_processor();
 
 struct Blocking {
-  int64_t tile_rows;
-  int64_t tile_columns;  // a multiple of kPieceColumns and of strip_columns
-  int64_t column_shares;
-  int64_t strip_columns;
-  int64_t window_depth;  // the next window's weights are prefetched during this one
-  int64_t slab_depth;    // divides the block's depth and the window's
-  int64_t pace;          // as in Prefetcher; 0 leaves fetching to the kernel or the hardware
-  bool whole_windows;
+  int64_t mc;
+  int64_t nc;             // a multiple of kColumnStep and of ns
+  int64_t ns;             // a multiple of nr
+  int64_t kw;             // a multiple of kc
+  int64_t kc;             // divides the kernel's
+  int64_t column_shares;  // the tasks for each mc rows
+  int64_t prefetch_pace;  // as in Prefetcher; 0 leaves the fetching to the kernel or the hardware
+  bool whole_windows;     // one job takes all of a window; then a strip is one panel
 };
 
-Blocking choose_blocking(const ProductShape& shape, int threads);
+// The most threads that a product of this shape keeps busy for long enough to repay waking them.
+int threads_worth_using(const ProductShape& shape);
+
+Blocking choose_blocking(const ProductShape& shape, const MatmulKernel& kernel, const Processor& processor,
+                         int threads);
 
 }  // namespace qfuse::cpu

@@ -1,110 +1,186 @@
-// What the product asks of an instruction set.
+// What the matmul's driver asks of a kernel. blocking.h says in what order it asks.
 //
-// A word is four bytes of codes that follow each other along k: four codes, or eight of FP4. A panel holds a block of
-// the weights, for Kernels::panel_columns columns, as [band][word][column]. A band is a vector wide, and the bands may
-// lie apart, so that reading a panel from memory makes several streams. A step is one multiply instruction; a word
-// takes one to eight.
+// A kernel is a record: the operands that it takes, its register tile, how it wants each side packed, and its
+// functions. The driver knows the sizes of the packed operands but not their inner order, so a kernel for another kind
+// of instruction brings its own packers and changes nothing else.
+//
+//   panel      nr columns of the weights, packed. It is one or more streams.
+//   stream     nr / streams of a panel's columns, as one run of memory along k. Memory serves several runs at once
+//              faster than one, so the streams of a packed weight lie far apart.
+//   segment    kc elements along k. The activations are packed a segment at a time, as [segment][row].
+//   group      the elements along k that share a scale.
+//   totals     the sums so far: int32 where the codes are integers and no scale changes along k, and otherwise fp32.
+//
+// For one pair of operand types, all the functions of a kernel add in one order, and cutting k at a multiple of 128
+// changes no bit. That is why a row's result depends neither on the other rows, nor on the threads, nor on packing.
 #pragma once
 
 #include <array>
 
+#include "cpu/codes.h"
 #include "cpu/matmul/prefetcher.h"
+#include "problem/quantized.h"
 
 namespace qfuse::cpu {
 
 constexpr int64_t kWordBytes = 4;
-constexpr int kPanelBands = 4;
-constexpr int64_t kMaxPanelColumns = 64;
-// How far ahead in a stream a kernel fetches into the first-level cache.
-constexpr int64_t kNearBytes = 512;
-// A block along k takes this many steps.
-constexpr int64_t kBlockSteps = 128;
-constexpr int64_t kMaxBlockDepth = 4 * kBlockSteps;
-constexpr int64_t kMaxBlockGroups = 16;
-// The rows that the kernels work on at once.
-constexpr int kRegisterRows = 6;
+// The limits for a record, by which the driver sizes its scratch memory.
+constexpr int64_t kMaxNr = 64;
+constexpr int64_t kMaxKc = 512;
+constexpr int64_t kMaxSegmentGroups = kMaxKc / kMxDepth;
 
-// The values of a float format's codes, in the forms that the look-up instructions want.
-struct alignas(kCacheLine) CodeTable {
-  std::array<uint16_t, 256> bf16;  // FP4's sixteen repeat
-  // The halves of bf16's first 128 entries. The others repeat those with the sign bit set, except perhaps 0x80.
-  std::array<uint8_t, 128> low_bytes;
-  std::array<uint8_t, 128> high_bytes;
-  bool negative_zero_is_nan;
+// How the weights' scales enter the sum. Except with `none`, each group's sum is multiplied by the product of its row's
+// and its column's scale before it joins the total.
+enum class Scaling : uint8_t {
+  none,   // they are the same for all of k, and are applied to the finished total
+  block,  // all of a panel's columns share each scale
+  mx,     // each column has its own, in E8M0
 };
 
-// With scales, each group's sum is multiplied by (row scale * column scale) before it joins the total.
-enum class Scaling : uint8_t { none, block, mx };
+// ---- The operands of a job. Each starts at the job's first row or column, and at its first element along k.
 
-// totals += activations x panel, for all or part of one block along k. Totals are int32 for int8 codes, else fp32.
-// Where along k the work is cut, at a multiple of 128 elements, changes no bit.
-//
-// With few rows a block is too little work for a call, so such a job may start with a block and go on over many.
-struct PanelProduct {
-  const uint32_t* activations;  // kBlockSteps words for each row
-  int64_t rows_per_block;       // in the activations, and in their scales and starts
-  const uint32_t* panel;
-  int64_t band_stride;
-  const std::byte* lines;  // for multiply_lines, in place of a panel: a whole number of vectors from each column
-  int64_t line_stride;
-  const CodeTable* table;  // the panel's
-  int64_t rows;
-  int64_t words;
-  uint32_t* totals;
-  int64_t totals_stride;
-  bool first;  // the totals count as zero, whatever they hold
+struct PackedRows {
+  const uint32_t* codes;
+  const float* scales;       // [row][kMaxSegmentGroups]; with Scaling::mx they are moderate, as mx_scales.h defines it
+  const uint32_t* starts;    // the same layout; what pack_codes() left for each group
+  int64_t rows_per_segment;  // all three go on in the next segment after this many rows
+};
 
+struct PanelCodes {
+  const std::byte* start;
+  int64_t stride;  // the bytes from one stream to the next; for multiply_in_place(), from one column to the next
+};
+
+struct PanelScales {
   Scaling scaling;
-  int64_t group_words;
-  const float* row_scales;  // [row][kMaxBlockGroups]
+  int64_t group_depth;
+  const float* of_blocks;     // [group]
+  const uint32_t* exponents;  // [group / 4][nr], with a byte for each of four groups; all are moderate
+};
 
-  const uint32_t* row_starts;  // [row][kMaxBlockGroups], from pack_codes
-  const float* block_scales;   // [group]
-  const uint32_t* exponents;   // E8M0 codes, as [word][column]. They and the row scales must be moderate.
+struct Totals {
+  uint32_t* values;
+  int64_t stride;
+  bool first;  // they count as zero, whatever they hold
+};
 
-  uint32_t* spare;  // kBlockSteps words for each column
+// totals += activations x panel. The job starts at a multiple of 32 along k, and ends with its segment at the latest.
+// Only a job of at most few_rows, for which one segment is too little work, may start with a segment and cover many.
+struct PanelJob {
+  int64_t rows;
+  int64_t depth;
+  PackedRows x;
+  PanelCodes weights;
+  PanelScales scales;
+  Totals totals;
+  const CodeTable* table;  // the weights'
+  uint32_t* spare;         // kMaxKc bytes for each of kMaxNr columns
 };
 
 // totals = activations x weights, for all of k, straight from the caller's int8 weights. With so few rows, making
-// panels would cost more than multiplying. Integer sums have no order to keep, so lanes may run along k.
-constexpr int kMostDirectRows = 3;
-struct DirectProduct {
-  const uint32_t* activations;  // [block][row][kBlockSteps]
-  int64_t rows;
-  int64_t depth;    // whole words, unless transposed
-  int64_t columns;  // whole panels
-  const std::byte* weights;
-  bool transposed;
-  int64_t line_stride;
-  int64_t strip_stride;  // unless transposed, from a column to the one an NZ strip's width further on
-  uint32_t* totals;
-  int64_t totals_stride;
+// panels would cost more than multiplying. Integer sums have no order to keep, so a vector may run along k.
+struct GemvJob {
+  struct Weights {
+    const std::byte* start;
+    bool along_k;          // [n][k], and else [k][n]
+    int64_t line_stride;   // between the indices of the first of those two
+    int64_t strip_stride;  // for [k][n], from a column to the one an NZ strip's width further on
+  };
+
+  int64_t rows;     // all that were packed
+  int64_t depth;    // whole words, unless the weights run along k
+  int64_t columns;  // a multiple of kMaxNr
+  const uint32_t* x;
+  Weights weights;
+  Totals totals;
 };
 
-// One way to multiply. Both packers take one row of one block, padded with zeros to a multiple of 16 words.
-struct ProductKernels {
-  int64_t block_depth;
-  int64_t few_rows;      // the most that count as few
-  uint32_t weight_flip;  // panels hold the weights' words XOR this
-  // For codes as wide as the weights'. Returns what the row's totals must gain.
-  uint32_t (*pack_codes)(const std::byte* codes, int64_t words, const CodeTable*, uint32_t* packed, uint32_t* starts);
-  // For bf16 values, where the arithmetic is in floats.
-  void (*pack_values)(const uint16_t* values, int64_t words, uint32_t* packed);
-  void (*multiply)(const PanelProduct&, Prefetcher&);
-  // Optional, for weights as given. The first takes few rows.
-  void (*multiply_lines)(const PanelProduct&) = nullptr;
-  void (*multiply_directly)(const DirectProduct&) = nullptr;
+// ---- The record.
+
+// A weight is packed before its activations are known, so all kernels that take it must agree on this.
+struct PanelLayout {
+  int64_t nr;       // a power of two
+  int64_t kr;       // the bytes of one column that lie together
+  int64_t streams;  // a power of two
+  int64_t padding;  // each column is padded with zero codes to a multiple of this many bytes, at most 64
+  uint32_t flip;    // a panel holds each word of codes XOR this
+
+  [[nodiscard]] constexpr int64_t stream_columns() const { return nr / streams; }
+  friend constexpr bool operator==(PanelLayout, PanelLayout) = default;
 };
 
-// Makes a panel from whole columns of codes; `bytes`, the length of each, is a multiple of panel_columns.
-using PackPanel = void(const std::byte* codes, int64_t stride, int64_t bytes, uint32_t flip, uint32_t* panel,
-                       int64_t band_stride, Prefetcher&);
+// Makes a panel from nr whole columns of `bytes` bytes each, padding included. `stride` lies between the source's
+// lines. It fetches about once for every two cache lines that it reads.
+using PackPanel = void(const std::byte* codes, int64_t stride, int64_t bytes, uint32_t flip, std::byte* panel,
+                       int64_t stream_stride, Prefetcher&);
 
-// From a line of words for each column to [word][panel_columns]. Both counts are multiples of a band's width.
-using TransposeWords = void(const std::byte* lines, int64_t stride, int64_t columns, int64_t words, uint32_t* result);
+struct PanelPackers {
+  PackPanel* from_kn;
+  PackPanel* from_nk;
+  // Optional, for scales: from a line of words for each of nr columns to [word][nr]. `words` is a multiple of nr / 4.
+  void (*transpose_words)(const std::byte* lines, int64_t stride, int64_t words, uint32_t* result) = nullptr;
+};
+
+// Both packers take one row of one segment, padded with zeros to a multiple of `padding` elements.
+struct RowPackers {
+  int64_t words;        // what a row takes in each segment
+  int64_t interleaved;  // so many rows are packed together, and a job starts at a multiple of them
+  int64_t padding;
+  int code_bits;  // of the codes that pack_codes() takes; all others go to pack_values() as bf16
+  bool has_starts;
+  // In words from the start of a segment, for a depth within it.
+  int64_t (*offset)(int64_t row, int64_t depth);
+  // Returns what the row's integer totals must gain.
+  uint32_t (*pack_codes)(const std::byte* codes, int64_t depth, const CodeTable&, uint32_t* packed, uint32_t* starts);
+  void (*pack_values)(const uint16_t* values, int64_t depth, uint32_t* packed) = nullptr;
+};
 
 // Turns totals into ((total + row_offset + bias) * column_scale) * row_scale, as fp32, in place.
 using Rescale = void(uint32_t* totals, int64_t count, uint32_t row_offset, const uint32_t* bias,
                      const float* column_scales, float row_scale);
+
+struct MatmulKernel {
+  // It takes any combination of these.
+  TypeSet x_types;
+  TypeSet weight_types;
+  EnumSet<Scaling> scalings;
+
+  PanelLayout panel;
+  PanelPackers panel_packers;
+  RowPackers row_packers;
+
+  // Hints for the blocking.
+  int64_t mr;         // the register tile's rows; a job may have any number
+  int64_t kc;         // a multiple of 128
+  int64_t few_rows;   // up to this many, the kernel decodes each weight once, in registers
+  int64_t gemv_rows;  // the most that gemv() takes; 0 without it
+
+  void (*multiply)(const PanelJob&, Prefetcher&);
+  Rescale* rescale;
+  // Optional, for weights that are not packed. The first takes few rows, and [n][k] weights without ragged edges.
+  void (*multiply_in_place)(const PanelJob&) = nullptr;
+  void (*gemv)(const GemvJob&) = nullptr;
+  // Optional. A thread calls them before and after its jobs, for instructions that must be set up.
+  void (*enter)() = nullptr;
+  void (*leave)() = nullptr;
+};
+
+// The kernels of one CPU. A later one overrides those before it, wherever both take the operands.
+class MatmulKernels {
+ public:
+  void add(const MatmulKernel& kernel);
+
+  // Both throw if no kernel takes these. The second gives any that takes the weights, for its panels.
+  [[nodiscard]] const MatmulKernel& find(DataType x, DataType weight, const ScaleFormat& weight_scales) const;
+  [[nodiscard]] const MatmulKernel& find(DataType weight, const ScaleFormat& weight_scales) const;
+
+ private:
+  [[nodiscard]] const MatmulKernel& last_for(TypeSet x, DataType weight, Scaling scaling) const;
+
+  std::array<MatmulKernel, 32> kernels_{};
+  int count_ = 0;
+};
+
+Scaling scaling_of(const ScaleFormat& weight_scales);
 
 }  // namespace qfuse::cpu

@@ -13,7 +13,8 @@ constexpr uint32_t kUnitWord = kUnitExponent * 0x01010101U;
 
 }  // namespace
 
-bool all_moderate(const uint32_t* exponents, int64_t words) {
+bool all_moderate(const uint32_t* exponents, int64_t depth, int64_t nr) {
+  const int64_t words = ceil_div(depth, kWordBytes * kMxDepth) * nr;
   const auto* const codes = reinterpret_cast<const uint8_t*>(exponents);
   uint8_t least = kUnitExponent;
   uint8_t most = kUnitExponent;
@@ -24,21 +25,28 @@ bool all_moderate(const uint32_t* exponents, int64_t words) {
   return is_moderate(least) && is_moderate(most);
 }
 
-void gather_exponents(const Kernels& kernels, const Matrix& codes, Range columns, Range groups, uint32_t* exponents) {
-  const int64_t panel_columns = kernels.panel_columns;
+bool scales_nothing(uint8_t scale, const std::byte* codes, DataType type, Range group) {
+  const CodeTable& table = code_table(type);
+  for (int64_t i = group.begin; i < group.end; ++i) {
+    if ((table.bf16[code_at(codes, type, i)] & 0x7FFF) != 0) return false;
+  }
+  return scale != formats::E8M0::kNaN;
+}
+
+void gather_exponents(const PanelPackers& packers, int64_t nr, const Matrix& codes, Range columns, Range groups,
+                      uint32_t* exponents) {
   const int64_t stride = columns.size() > 1 ? codes.at(columns.begin + 1, 0) - codes.at(columns.begin, 0) : 0;
-  const bool regular = columns.size() == panel_columns && codes.dense_rows();
-  // A vector holds as many scales as a panel has columns.
-  int64_t word = regular ? groups.size() / panel_columns * panel_columns / kWordBytes : 0;
-  if (word > 0) kernels.transpose_words(codes.at(columns.begin, groups.begin), stride, panel_columns, word, exponents);
-  for (exponents += word * panel_columns; word * kWordBytes < groups.size(); ++word, exponents += panel_columns) {
+  const bool regular = columns.size() == nr && codes.dense_rows();
+  int64_t word = regular && packers.transpose_words != nullptr ? groups.size() / nr * nr / kWordBytes : 0;
+  if (word > 0) packers.transpose_words(codes.at(columns.begin, groups.begin), stride, word, exponents);
+  for (exponents += word * nr; word * kWordBytes < groups.size(); ++word, exponents += nr) {
     const Range four = groups.slice(word, kWordBytes);
     if (regular && four.size() == kWordBytes) {
       const std::byte* const first = codes.at(columns.begin, four.begin);
-      for (int64_t i = 0; i < panel_columns; ++i) std::memcpy(exponents + i, first + i * stride, kWordBytes);
+      for (int64_t i = 0; i < nr; ++i) std::memcpy(exponents + i, first + i * stride, kWordBytes);
       continue;
     }
-    std::fill_n(exponents, panel_columns, kUnitWord);
+    std::fill_n(exponents, nr, kUnitWord);
     for (int64_t group = 0; group < four.size(); ++group) {
       const std::byte* const first = codes.at(columns.begin, four.begin + group);
       for (int64_t i = 0; i < columns.size(); ++i)
@@ -47,41 +55,41 @@ void gather_exponents(const Kernels& kernels, const Matrix& codes, Range columns
   }
 }
 
-void multiply_with_extreme_scales(const ProductKernels& kernels, const PanelProduct& job, int64_t panel_columns,
-                                  float* sums) {
+void multiply_with_extreme_scales(const MatmulKernel& kernel, const PanelJob& job, DataType weight_type, float* sums) {
   static constexpr auto kUnitScales = [] {
-    std::array<float, kMostTileRows * kMaxBlockGroups> scales{};
+    std::array<float, kMaxMc * kMaxSegmentGroups> scales{};
     scales.fill(1);
     return scales;
   }();
-  std::array<uint32_t, kMaxPanelColumns> ones{};
-  ones.fill(kUnitWord);
-  PanelProduct unscaled = job;
-  unscaled.totals = reinterpret_cast<uint32_t*>(sums);
-  unscaled.totals_stride = panel_columns;
-  unscaled.first = true;
-  unscaled.row_scales = kUnitScales.data();
-  unscaled.exponents = ones.data();
-  for (int64_t group = 0; group * job.group_words < job.words; ++group) {
-    const Range words = Range{0, job.words}.slice(group, job.group_words);
-    unscaled.activations = job.activations + words.begin;
-    unscaled.row_starts = job.row_starts + group;
-    unscaled.panel = job.panel + words.begin * panel_columns / kPanelBands;
-    unscaled.words = words.size();
+  std::array<uint32_t, kMaxNr> unit_exponents{};
+  unit_exponents.fill(kUnitWord);
+  const int64_t nr = kernel.panel.nr;
+  for (int64_t group = 0; group * kMxDepth < job.depth; ++group) {
+    const Range depths = Range{0, job.depth}.slice(group, kMxDepth);
+    const int64_t skipped_bytes = bytes_of(weight_type, depths.begin) * kernel.panel.stream_columns();
     Prefetcher idle;
-    kernels.multiply(unscaled, idle);
+    kernel.multiply({.rows = job.rows,
+                     .depth = depths.size(),
+                     .x = {job.x.codes + kernel.row_packers.offset(0, depths.begin), kUnitScales.data(),
+                           job.x.starts == nullptr ? nullptr : job.x.starts + group, job.x.rows_per_segment},
+                     .weights = {job.weights.start + skipped_bytes, job.weights.stride},
+                     .scales = {Scaling::mx, kMxDepth, job.scales.of_blocks, unit_exponents.data()},
+                     .totals = {reinterpret_cast<uint32_t*>(sums), nr, true},
+                     .table = job.table,
+                     .spare = job.spare},
+                    idle);
 
     // A float times two powers of two is exact in a double.
-    std::array<double, kMaxPanelColumns> column_scales{};
-    for (int64_t i = 0; i < panel_columns; ++i) {
-      column_scales[i] = formats::E8M0::decode(job.exponents[group / 4 * panel_columns + i] >> (8 * (group % 4)));
+    std::array<double, kMaxNr> column_scales{};
+    for (int64_t i = 0; i < nr; ++i) {
+      column_scales[i] = formats::E8M0::decode(job.scales.exponents[group / 4 * nr + i] >> (8 * (group % 4)));
     }
     for (int64_t row = 0; row < job.rows; ++row) {
-      auto* const totals = reinterpret_cast<float*>(job.totals + row * job.totals_stride);
-      if (job.first && group == 0) std::fill_n(totals, panel_columns, 0.0F);
-      const double row_scale = job.row_scales[row * kMaxBlockGroups + group];
-      for (int64_t i = 0; i < panel_columns; ++i) {
-        totals[i] += static_cast<float>(sums[row * panel_columns + i] * column_scales[i] * row_scale);
+      auto* const totals = reinterpret_cast<float*>(job.totals.values + row * job.totals.stride);
+      if (job.totals.first && group == 0) std::fill_n(totals, nr, 0.0F);
+      const double row_scale = job.x.scales[row * kMaxSegmentGroups + group];
+      for (int64_t i = 0; i < nr; ++i) {
+        totals[i] += static_cast<float>(sums[row * nr + i] * column_scales[i] * row_scale);
       }
     }
   }

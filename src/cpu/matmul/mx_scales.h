@@ -1,12 +1,12 @@
-// MX scales, for the tiles.
+// MX scales, for the kernels.
 //
-// A tile multiplies a row's scale by a column's, in fp32. For E8M0 scales far from 1 that product can leave fp32's
-// range although the term itself would not, so the tiles take only moderate scales. With those every term is exact
-// and normal, so the slower way for the others gives the same bits.
+// A kernel multiplies a row's scale by a column's, in fp32. For E8M0 scales far from 1 that product can leave fp32's
+// range although the term itself would not, so kernels get only moderate scales. With those every term is exact and
+// normal, so the slower way for the others gives the same bits.
 #pragma once
 
 #include "core/matrix.h"
-#include "cpu/kernels.h"
+#include "cpu/matmul/kernels.h"
 
 namespace qfuse::cpu {
 
@@ -18,13 +18,19 @@ constexpr bool is_moderate(uint8_t code) {
   return static_cast<uint8_t>(code - (kUnitExponent - kReach)) <= 2 * kReach;
 }
 
-bool all_moderate(const uint32_t* exponents, int64_t words);
+// For a panel's exponents, which cover `depth` elements of each of its columns.
+bool all_moderate(const uint32_t* exponents, int64_t depth, int64_t nr);
 
-// From the rows `columns` of `codes` to a panel. What is missing becomes a scale of 1.
-void gather_exponents(const Kernels& kernels, const Matrix& codes, Range columns, Range groups, uint32_t* exponents);
+// True if the group's codes are all zero and its scale is no NaN, so that any other scale will do. Quantizers give such
+// a group the smallest scale, which should not slow all the others down.
+bool scales_nothing(uint8_t scale, const std::byte* codes, DataType type, Range group);
 
-// For scales of any size: sums each group by itself, and scales it in a wider type. `sums` has room for the job's rows.
-void multiply_with_extreme_scales(const ProductKernels& kernels, const PanelProduct& job, int64_t panel_columns,
-                                  float* sums);
+// From the rows `columns` of `codes` to a panel's exponents. What is missing becomes a scale of 1.
+void gather_exponents(const PanelPackers& packers, int64_t nr, const Matrix& codes, Range columns, Range groups,
+                      uint32_t* exponents);
+
+// For scales of any size: sums each group by itself, and scales it in a wider type. The job lies within one segment,
+// and `sums` has room for nr columns of its rows.
+void multiply_with_extreme_scales(const MatmulKernel& kernel, const PanelJob& job, DataType weight_type, float* sums);
 
 }  // namespace qfuse::cpu

@@ -8,6 +8,8 @@
 
 namespace qfuse::cpu {
 
+[[gnu::always_inline]] inline void fetch_into_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 // `count` runs of `bytes` each, which start `stride` bytes apart.
 struct Runs {
   const std::byte* start;
@@ -44,8 +46,7 @@ class Prefetcher {
       next_ = run_end_ + gap_;
       run_end_ += stride_;
     }
-    constexpr int kIntoL2 = 2;
-    __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, kIntoL2);  // NOLINT(performance-no-int-to-ptr)
+    fetch_into_l2(reinterpret_cast<const void*>(next_));  // NOLINT(performance-no-int-to-ptr)
     next_ += bytes;
   }
 

@@ -19,8 +19,7 @@ constexpr int64_t kLeastFetchedBytes = 2 * kMiB;
 constexpr int64_t kLeastUncachedBytes = 12 * kMiB;
 
 struct NormScratch {
-  // The padding keeps the arrays' elements out of the same cache sets.
-  using Run = std::array<float, kRunLength + 80>;
+  using Run = ScratchArray<float, kRunLength, 5>;
   Run x;
   Run t;
   // For strided tensors: five that change with the row, then gamma, beta and two for each output.
@@ -34,7 +33,7 @@ Moments merged(const Moments& a, const Moments& b) {
 }
 
 bool needs_largest_of_row(const NormOutput& output) {
-  return output.quantization == Quantization::dynamic && output.result.scales.depth == 0;
+  return output.quantization == Quantization::dynamic && !output.result.scales.format.grouped();
 }
 
 // The vendor's scale, which can differ from the quantizers' in its last bit.

@@ -13,8 +13,8 @@ namespace {
 constexpr int64_t kQuantizedRun = RunQuantizer::kMostColumns;
 
 struct QuantizeScratch {
-  std::array<float, kQuantizedRun> values;
-  std::array<std::byte, kQuantizedRun> codes;
+  ScratchArray<float, kQuantizedRun> values;
+  ScratchArray<std::byte, kQuantizedRun> codes;
 };
 
 template <typename Body>
@@ -52,12 +52,12 @@ class Patches {
     const GroupScales& scales = problem_.quantized.scales;
     const Range all{0, problem_.columns};
     const Range rows = scales.rows_of(block);
-    if (scales.depth != 0 && scales.rows_covered == 1) {
+    if (scales.format.grouped() && scales.format.rows == 1) {
       for_each_run(rows, all, [&](int64_t row, Range run) { quantizer_.encode_groups(row, run, read(row, run)); });
       return;
     }
     for (int64_t group = 0; group < scales.groups_of(all).end; ++group) {
-      const Range columns = scales.depth == 0 ? all : all.slice(group, scales.depth);
+      const Range columns = scales.format.grouped() ? all.slice(group, scales.format.depth) : all;
       const float size = largest(rows, columns);
       encode(rows, columns, size);
       write_scale(block, group, size);
@@ -67,15 +67,13 @@ class Patches {
   void dequantize(int64_t row, Range run) {
     const auto& [codes, scales, padded] = problem_.quantized;
     const DataType type = codes.type();
-    const CodeTable* const table = code_table(type);
+    const CodeTable& table = code_table(type);
     const std::byte* const stored = codes.read(row, run, scratch_.codes.data());
-    const int64_t depth = scales.depth == 0 ? run.size() : scales.depth;
+    const int64_t depth = scales.format.grouped() ? scales.format.depth : run.size();
     for (int64_t first = 0, group = scales.groups_of(run).begin; first < run.size(); first += depth, ++group) {
       const float scale = read_float(scales.values, scales.block_of(row), group);
       for (int64_t i = first; i < std::min(first + depth, run.size()); ++i) {
-        const uint8_t code = code_at(stored, type, i);
-        scratch_.values[i] = scale * (table == nullptr ? static_cast<float>(static_cast<int8_t>(code))
-                                                       : formats::BFloat16::decode(table->bf16[code]));
+        scratch_.values[i] = scale * formats::BFloat16::decode(table.bf16[code_at(stored, type, i)]);
       }
     }
     write_floats(kernels_, problem_.values, row, run, scratch_.values.data());
@@ -139,9 +137,9 @@ void RunQuantizer::write_scale(int64_t block, int64_t group, float scale) const 
 void RunQuantizer::encode_groups(int64_t row, Range columns, const float* values) const {
   const GroupScales& scales = result_.scales;
   const Range groups = scales.groups_of(columns);
-  if (!scales.mx()) {
-    for (int64_t group = 0; group < groups.size(); ++group, values += scales.depth) {
-      const Range part = columns.slice(group, scales.depth);
+  if (!scales.format.exponents()) {
+    for (int64_t group = 0; group < groups.size(); ++group, values += scales.format.depth) {
+      const Range part = columns.slice(group, scales.format.depth);
       write_scale(row, groups.begin + group, encode(row, part, values, kernels_.largest(values, part.size())));
     }
     return;
@@ -157,9 +155,9 @@ void RunQuantizer::encode_groups(int64_t row, Range columns, const float* values
 
 void quantize(Context& context, const QuantizeProblem& problem) {
   const GroupScales& scales = problem.quantized.scales;
-  if (scales.whole_tensor()) return quantize_with_one_scale(context, problem);
+  if (scales.format.whole_tensor()) return quantize_with_one_scale(context, problem);
   if (problem.rows == 0) return;
-  share_out(context, problem, scales.block_of(problem.rows - 1) + 1, scales.rows_covered,
+  share_out(context, problem, scales.block_of(problem.rows - 1) + 1, scales.format.rows,
             [](Patches& patches, Range blocks) {
               for (int64_t block = blocks.begin; block < blocks.end; ++block) patches.quantize_block(block);
             });

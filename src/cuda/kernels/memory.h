@@ -66,11 +66,11 @@ QFUSE_HOST_DEVICE void write_bytes(std::byte* address, int64_t count, uint64_t b
 
 // Of a 64-bit element, the low half.
 QFUSE_HOST_DEVICE_RARELY uint32_t read_element(const Matrix& matrix, int64_t row, int64_t column) {
-  if (matrix.type() != DataType::e2m1) return read_bytes(matrix.at(row, column), bytes_of(matrix.type()));
+  if (bits_of(matrix.type()) >= 8) return read_bytes(matrix.at(row, column), bytes_of(matrix.type()));
   return read_bytes(matrix.at(row, column - column % 2), 1) >> (column % 2 * 4) & 0xF;
 }
 
-// In FP4 it writes a pair.
+// With 4-bit codes it writes a pair.
 QFUSE_HOST_DEVICE_RARELY void write_element(const Matrix& matrix, int64_t row, int64_t column, uint64_t bits) {
   write_bytes(matrix.at(row, column), bytes_of(matrix.type()), bits);
 }

@@ -107,7 +107,7 @@ class NormRow {
       using namespace formats;
       if (problem_.width == 0) return kFloat32Sign | kFloat32Infinity;
       // The vendor's scale, which can differ from the quantizers' in its last bit.
-      if (result.codes.type() == DataType::int8 && result.scales.depth == 0 && largest < kFloat32Infinity)
+      if (result.codes.type() == DataType::int8 && !result.scales.format.grouped() && largest < kFloat32Infinity)
         return bits_of_float(float_of_bits(largest) * (1 / Int8::kLargest));
       return scale_bits(result, largest);
     });

@@ -7,12 +7,7 @@
 
 #include "cuda/kernels/memory.h"
 #include "formats/bfloat16.h"
-#include "formats/e2m1.h"
-#include "formats/e4m3.h"
-#include "formats/e5m2.h"
 #include "formats/e8m0.h"
-#include "formats/hifloat8.h"
-#include "formats/int8.h"
 #include "formats/packed_scale.h"
 #include "problem/quantized.h"
 
@@ -87,36 +82,24 @@ QFUSE_HOST_DEVICE Floats load_columns(const Matrix& matrix, At at) {
   return load(matrix, at);
 }
 
-// Calls `body` with the format of a quantized type.
-template <typename Body>
-constexpr auto with_format(DataType type, const Body& body) {
-  switch (type) {
-    case DataType::int8: return body(formats::Int8());
-    case DataType::e4m3: return body(formats::E4M3());
-    case DataType::e5m2: return body(formats::E5M2());
-    case DataType::hifloat8: return body(formats::HiFloat8());
-    default: return body(formats::E2M1());
-  }
-}
-
 constexpr float largest_value(DataType type) {
-  return with_format(type, [](auto format) { return decltype(format)::kLargest; });
+  return with_format(formats::CodeFormats(), type, [](auto format) { return decltype(format)::kLargest; });
 }
 
 QFUSE_HOST_DEVICE Bits load_codes(const Matrix& codes, Place at) {
-  return codes.type() == DataType::e2m1 ? load_bits<4>(codes, at) : load_bits<8>(codes, at);
+  return bits_of(codes.type()) == 4 ? load_bits<4>(codes, at) : load_bits<8>(codes, at);
 }
 
 QFUSE_HOST_DEVICE void store_codes(const Matrix& codes, Place at, const Bits& bits) {
-  codes.type() == DataType::e2m1 ? store_bits<4>(codes, at, bits) : store_bits<8>(codes, at, bits);
+  bits_of(codes.type()) == 4 ? store_bits<4>(codes, at, bits) : store_bits<8>(codes, at, bits);
 }
 
 QFUSE_HOST_DEVICE Floats decode_codes(DataType type, const Bits& codes) {
-  return with_format(type, [&](auto format) { return decoded<decltype(format)>(codes); });
+  return with_format(formats::CodeFormats(), type, [&](auto format) { return decoded<decltype(format)>(codes); });
 }
 
 QFUSE_HOST_DEVICE Bits encode_codes(DataType type, const Floats& values) {
-  return with_format(type, [&](auto format) { return encoded<decltype(format)>(values); });
+  return with_format(formats::CodeFormats(), type, [&](auto format) { return encoded<decltype(format)>(values); });
 }
 
 // One scale, of any type that scales have.
@@ -127,7 +110,9 @@ QFUSE_HOST_DEVICE float read_scale(const Matrix& scales, int64_t row, int64_t co
     case DataType::float16: return Half::decode(bits);
     case DataType::bfloat16: return formats::BFloat16::decode(bits);
     case DataType::e8m0: return formats::E8M0::decode(bits);
-    default: return formats::PackedScale::decode(bits);
+    case DataType::int64:
+    case DataType::uint64: return formats::PackedScale::decode(bits);
+    default: QFUSE_TRAP(); return 0;
   }
 }
 

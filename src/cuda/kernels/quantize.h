@@ -11,7 +11,7 @@ QFUSE_HOST_DEVICE uint32_t scale_bits(const QuantizedMatrix& result, uint32_t la
   using namespace formats;
   const float top = largest_value(result.codes.type());
   const bool finite = largest < kFloat32Infinity;
-  if (!result.scales.mx()) return bits_of_float(scale_for(float_of_bits(largest), top));
+  if (!result.scales.format.exponents()) return bits_of_float(scale_for(float_of_bits(largest), top));
   const uint32_t exponent = largest >> kFloat32MantissaBits;
   const uint32_t top_exponent = (bits_of_float(top) >> kFloat32MantissaBits) - kFloat32Bias;
   return !finite ? E8M0::kNaN : exponent > top_exponent ? exponent - top_exponent : 0;
@@ -29,7 +29,8 @@ QFUSE_HOST_DEVICE uint32_t largest_in(const Chunk& area, const Team& team, const
 template <typename Team, typename Values>
 QFUSE_HOST_DEVICE void encode_area(const QuantizedMatrix& result, const Chunk& area, uint32_t stored_scale,
                                    const Team& team, const Values& values) {
-  const float scale = result.scales.mx() ? formats::E8M0::decode(stored_scale) : formats::float_of_bits(stored_scale);
+  const float scale =
+      result.scales.format.exponents() ? formats::E8M0::decode(stored_scale) : formats::float_of_bits(stored_scale);
   team.each(vectors_in(area), [&](int64_t index) {
     const Place at = vector_at(area, index);
     store_codes(result.codes, at, scale > 0 ? encode_codes(result.codes.type(), values(at) / splat(scale)) : Bits{});
@@ -42,10 +43,11 @@ QFUSE_HOST_DEVICE void quantize_rows(const QuantizedMatrix& result, const Chunk&
                                      const Team& team, const Values& values, const ScaleFor& scale_for) {
   const GroupScales& scales = result.scales;
   const int64_t groups = scales.groups_of(rows.columns).end;
-  const bool small_groups = scales.depth != 0 && scales.rows_covered == 1;
-  const int threads = small_groups ? static_cast<int>(scales.depth / kLanes) : kBlockThreads;
+  const bool small_groups = scales.format.grouped() && scales.format.rows == 1;
+  const int threads = small_groups ? static_cast<int>(scales.format.depth / kLanes) : kBlockThreads;
   team.split(threads, groups, [&](const Team& part, int64_t group) {
-    const Chunk area{rows.rows, scales.depth == 0 ? rows.columns : rows.columns.slice(group, scales.depth)};
+    const Chunk area{rows.rows,
+                     scales.format.grouped() ? rows.columns.slice(group, scales.format.depth) : rows.columns};
     const uint32_t scale = scale_for(largest_in(area, part, values));
     encode_area(result, area, scale, part, values);
     part.each(1, [&](int64_t /*only*/) { write_element(scales.values, row_of_scales, group, scale); });

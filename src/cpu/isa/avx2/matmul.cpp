@@ -1,5 +1,5 @@
 #include "cpu/isa/x86/pair_dots.h"
-#include "cpu/matmul/kernels/nibble_lookup.h"
+#include "cpu/matmul/kernels/float_dots.h"
 #include "cpu/matmul/kernels/tiles.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
@@ -31,7 +31,7 @@ class ShuffleLookup {
       low ^= shuffle_bytes(low_[slice], index);
       high ^= shuffle_bytes(high_[slice], index);
       index = as<U32>(_mm256_sub_epi8(raw(index), _mm256_set1_epi8(16)));
-      asm("" : "+x"(low), "+x"(high), "+x"(index));  // Finishes each slice before the next, for want of registers.
+      settle(low, high, index);  // Finishes each slice before the next, for want of registers.
     });
     join_bytes(low, high, pairs[0], pairs[1]);
     if (negative_zero_is_nan_) make_negative_zero_nan(pairs);
@@ -51,11 +51,11 @@ class ShuffleLookup {
 
 }  // namespace
 
-void install_products(Kernels& kernels) {
-  kernels.int8_product = Tiles<Int16Dot<Pairs>>::kernels();
-  kernels.float8_product = Tiles<Fp32Dot<ShuffleLookup>>::kernels();
-  kernels.fp4_weight_product = Tiles<Fp32Dot<NibbleLookup>>::kernels();
-  kernels.fp4_product = Tiles<NibbleDot<HalfSums<Pairs>>>::kernels();
+void install_matmuls(Kernels& kernels) {
+  kernels.matmuls.add(Tiles<Int16Dot<Pairs>>::record());
+  kernels.matmuls.add(Tiles<Fp32Dot<ShuffleLookup>>::record());
+  kernels.matmuls.add(Tiles<Fp32Dot<NibbleLookup>>::record());
+  kernels.matmuls.add(Tiles<NibbleDot<HalfSums<Pairs>>>::record());
 }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

@@ -12,11 +12,11 @@ struct Pairs {
 
 }  // namespace
 
-void install_products(Kernels& kernels) {
-  kernels.int8_product = Tiles<Int16Dot<Pairs>>::kernels();
-  kernels.float8_product = Tiles<Fp32Dot<Float8WordLookup>>::kernels();
-  kernels.fp4_weight_product = Tiles<Fp32Dot<Fp4WordLookup>>::kernels();
-  kernels.fp4_product = Tiles<NibbleDot<HalfSums<Pairs>>>::kernels();
+void install_matmuls(Kernels& kernels) {
+  kernels.matmuls.add(Tiles<Int16Dot<Pairs>>::record());
+  kernels.matmuls.add(Tiles<Fp32Dot<Float8WordLookup>>::record());
+  kernels.matmuls.add(Tiles<Fp32Dot<Fp4WordLookup>>::record());
+  kernels.matmuls.add(Tiles<NibbleDot<HalfSums<Pairs>>>::record());
 }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

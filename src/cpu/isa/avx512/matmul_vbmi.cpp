@@ -4,6 +4,6 @@
 
 namespace qfuse::cpu::QFUSE_TARGET {
 
-void install_products(Kernels& kernels) { kernels.float8_product = Tiles<Fp32Dot<ByteLookup>>::kernels(); }
+void install_matmuls(Kernels& kernels) { kernels.matmuls.add(Tiles<Fp32Dot<ByteLookup>>::record()); }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

@@ -1,5 +1,5 @@
+#include "cpu/matmul/kernels/float_dots.h"
 #include "cpu/matmul/kernels/integer_dots.h"
-#include "cpu/matmul/kernels/nibble_lookup.h"
 #include "cpu/matmul/kernels/tiles.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
@@ -48,11 +48,11 @@ class TableLookup {
 
 }  // namespace
 
-void install_products(Kernels& kernels) {
-  kernels.int8_product = Tiles<QuadDot<WideningQuads>>::kernels();
-  kernels.float8_product = Tiles<Fp32Dot<TableLookup>>::kernels();
-  kernels.fp4_weight_product = Tiles<Fp32Dot<NibbleLookup>>::kernels();
-  kernels.fp4_product = Tiles<NibbleDot<WideningQuads>>::kernels();
+void install_matmuls(Kernels& kernels) {
+  kernels.matmuls.add(Tiles<QuadDot<WideningQuads>>::record());
+  kernels.matmuls.add(Tiles<Fp32Dot<TableLookup>>::record());
+  kernels.matmuls.add(Tiles<Fp32Dot<NibbleLookup>>::record());
+  kernels.matmuls.add(Tiles<NibbleDot<WideningQuads>>::record());
 }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

@@ -15,9 +15,9 @@ struct Sdot : WholeSums {
 
 }  // namespace
 
-void install_products(Kernels& kernels) {
-  kernels.int8_product = Tiles<QuadDot<Sdot>>::kernels();
-  kernels.fp4_product = Tiles<NibbleDot<Sdot>>::kernels();
+void install_matmuls(Kernels& kernels) {
+  kernels.matmuls.add(Tiles<QuadDot<Sdot>>::record());
+  kernels.matmuls.add(Tiles<NibbleDot<Sdot>>::record());
 }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

@@ -39,11 +39,10 @@ class ScalarLookup {
 
 }  // namespace
 
-void install_products(Kernels& kernels) {
-  kernels.int8_product = Tiles<Int8InFp32Dot>::kernels();
-  kernels.float8_product = Tiles<Fp32Dot<ScalarLookup<8>>>::kernels();
-  kernels.fp4_weight_product = Tiles<Fp32Dot<ScalarLookup<4>>>::kernels();
-  kernels.fp4_product = kernels.fp4_weight_product;
+void install_matmuls(Kernels& kernels) {
+  kernels.matmuls.add(Tiles<Int8InFp32Dot>::record());
+  kernels.matmuls.add(Tiles<Fp32Dot<ScalarLookup<8>>>::record());
+  kernels.matmuls.add(Tiles<Fp32Dot<ScalarLookup<4>>>::record());
 }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

@@ -13,6 +13,21 @@ constexpr bool kFusedMultiplyAdd = false;
 
 inline F32 multiply_add(F32 a, F32 b, F32 c) { return a * b + c; }
 
+// 16 bytes, in each 128-bit lane.
+inline U32 repeat_128(const void* bytes) {
+  U32 value;
+  __builtin_memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+// For each index from 0 to 15, that byte of its 128-bit lane of the table.
+inline U32 shuffle_bytes(U32 table, U32 indices) {
+  using Octets [[gnu::vector_size(kVectorBytes)]] = uint8_t;
+  Octets result{};
+  for (int byte = 0; byte < kVectorBytes; ++byte) result[byte] = as<Octets>(table)[as<Octets>(indices)[byte] & 15];
+  return as<U32>(result);
+}
+
 inline U32 widen(Halves value) { return __builtin_convertvector(value, U32); }
 inline U32 widen(Bytes value) { return __builtin_convertvector(value, U32); }
 // The values must fit.

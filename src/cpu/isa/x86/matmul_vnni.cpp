@@ -1,4 +1,5 @@
 // Integer products with vpdpbusd, for AVX-512 VNNI and for AVX-VNNI.
+#include "cpu/isa/x86/in_place.h"
 #include "cpu/matmul/kernels/integer_dots.h"
 #include "cpu/matmul/kernels/tiles.h"
 
@@ -9,21 +10,16 @@ struct Vnni : WholeSums {
   static constexpr bool kUnsigned = true;
 
   static U32 add(U32 sum, U32 weights, U32 x) {
-    // With the intrinsic, GCC 12 copies every accumulator on each step.
-    if constexpr (kVectorBytes == 64) {
-      asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(x));
-    } else {
-      asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(weights), "x"(x));
-    }
+    vpdpbusd(sum, weights, x);
     return sum;
   }
 };
 
 }  // namespace
 
-void install_products(Kernels& kernels) {
-  kernels.int8_product = Tiles<QuadDot<Vnni>>::kernels();
-  kernels.fp4_product = Tiles<NibbleDot<Vnni>>::kernels();
+void install_matmuls(Kernels& kernels) {
+  kernels.matmuls.add(Tiles<QuadDot<Vnni>>::record());
+  kernels.matmuls.add(Tiles<NibbleDot<Vnni>>::record());
 }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

@@ -1,8 +1,15 @@
-// A Dot is one way to multiply, over which the tiles are written. Each derives from one of the three below, and has:
+// Most CPUs multiply small numbers in one way: each 32-bit lane takes a few codes along k from each side, and adds
+// their products to its own sum. tiles.h writes a whole kernel once for all such instructions, over a Dot.
+//
+// A word is four bytes of one column's codes along k. A panel is four vectors wide, and each vector of columns is a
+// stream, as [word][column]. A step is one multiply instruction, and a word takes one to eight. A row of a segment is
+// packed as [step][word], with kSegmentSteps operands in all.
+//
+// A Dot derives from one of the kinds below, which say what operands it takes, and has:
 //
 //   Sum                        the accumulator: U32 or F32
 //   kCodes, kSteps             the codes in a word, and the multiply instructions that it takes
-//   Dot(const CodeTable*)
+//   Dot(const CodeTable&)
 //   expand(words, operands)    a vector of words as kSteps vectors of operands
 //   add(sum, weights, x)       sum + weights * x, lane by lane
 #pragma once
@@ -12,14 +19,31 @@
 
 namespace qfuse::cpu::QFUSE_TARGET {
 
+constexpr int kPanelVectors = 4;
+constexpr int64_t kNr = kPanelVectors * kLanes;
+constexpr int kMr = 6;
+constexpr int64_t kSegmentSteps = 128;
+
+template <typename Dot>
+constexpr int64_t kSegmentWords = kSegmentSteps / Dot::kSteps;
+
+// The words that hold `depth` codes.
+template <typename Dot>
+int64_t words_in(int64_t depth) {
+  return static_cast<int64_t>((static_cast<uint64_t>(depth) + Dot::kCodes - 1) / Dot::kCodes);
+}
+
 // Totals are int32.
 struct Int8Dot {
+  static constexpr TypeSet kXTypes = DataType::int8;
+  static constexpr TypeSet kWeightTypes = DataType::int8;
+  static constexpr EnumSet<Scaling> kScalings = Scaling::none;
   static constexpr int kCodes = 4;
   // Added to each weight to make it unsigned: 0 or 128. That needs a correction by row, which is known once the
   // activations are packed; offsetting the activations would need a pass over the weights.
   static constexpr uint32_t kWeightOffset = 0;
 
-  explicit Int8Dot(const CodeTable* /*table*/) {}
+  explicit Int8Dot(const CodeTable& /*table*/) {}
 };
 
 // Twice an FP4 value is an integer from -12 to 12, so a group's sum is exact in an integer dot product. It also has:
@@ -28,12 +52,24 @@ struct Int8Dot {
 //   start_for(correction)      the Sum that holds this number
 //   value_of(sum)              as I32
 struct Fp4Dot {
+  static constexpr TypeSet kXTypes = DataType::e2m1;
+  static constexpr TypeSet kWeightTypes = DataType::e2m1;
+  static constexpr EnumSet<Scaling> kScalings = Scaling::mx;
   static constexpr int kCodes = 8;
 };
 
 // Sums are fp32. Each operand is one fp32 value, or two bf16 ones that lie kSteps apart in their word.
 struct FloatDot {
   using Sum = F32;
+  static constexpr TypeSet kXTypes = kFloat8Types | kFloat4Types | DataType::bfloat16;
+};
+
+// One for weights that have this many codes in a word.
+template <int kCodesInWord>
+struct FloatDotFor : FloatDot {
+  static constexpr int kCodes = kCodesInWord;
+  static constexpr TypeSet kWeightTypes = kFloatCodeTypes<32 / kCodes>;
+  static constexpr auto kScalings = kCodes == 4 ? EnumSet(Scaling::none, Scaling::block, Scaling::mx) : Scaling::mx;
 };
 
 template <typename Dot, typename Kind>

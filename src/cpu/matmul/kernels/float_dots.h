@@ -20,13 +20,32 @@ inline void make_negative_zero_nan(U32 (&pairs)[2]) {
   for (U32& pair : pairs) pair |= as<U32>(as<U16>(pair) == 0x8000);
 }
 
-template <typename Lookup>
-class Fp32Dot : public FloatDot {
+// For 4-bit codes.
+class NibbleLookup {
  public:
-  static constexpr int kCodes = 2 * Lookup::kPairs;
-  static constexpr int kSteps = kCodes;
+  static constexpr int kPairs = 4;
 
-  explicit Fp32Dot(const CodeTable* table) : lookup_(*table) {}
+  explicit NibbleLookup(const CodeTable& table)
+      : low_(repeat_128(table.low_bytes.data())), high_(repeat_128(table.high_bytes.data())) {}
+
+  void operator()(U32 words, U32 (&pairs)[kPairs]) const {
+    unrolled<2>([&](int half) {
+      const U32 codes = words >> (4 * half) & 0x0F0F0F0F;
+      join_bytes(shuffle_bytes(low_, codes), shuffle_bytes(high_, codes), pairs[half], pairs[half + 2]);
+    });
+  }
+
+ private:
+  U32 low_;
+  U32 high_;
+};
+
+template <typename Lookup>
+class Fp32Dot : public FloatDotFor<2 * Lookup::kPairs> {
+ public:
+  static constexpr int kSteps = 2 * Lookup::kPairs;
+
+  explicit Fp32Dot(const CodeTable& table) : lookup_(table) {}
 
   void expand(U32 words, U32 (&operands)[kSteps]) const {
     U32 pairs[Lookup::kPairs];
@@ -37,7 +56,7 @@ class Fp32Dot : public FloatDot {
     });
   }
 
-  static Sum add(Sum sum, U32 weights, U32 x) { return multiply_add(as<F32>(weights), as<F32>(x), sum); }
+  static F32 add(F32 sum, U32 weights, U32 x) { return multiply_add(as<F32>(weights), as<F32>(x), sum); }
 
  private:
   Lookup lookup_;

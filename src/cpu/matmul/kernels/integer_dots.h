@@ -30,7 +30,7 @@ class NibbleDot : public Fp4Dot, public Quads {
   static constexpr int kSteps = 2;
   static constexpr uint32_t kWeightOffset = Quads::kUnsigned ? 12 : 0;
 
-  explicit NibbleDot(const CodeTable* /*table*/) {}
+  explicit NibbleDot(const CodeTable& /*table*/) {}
 
   static void expand(U32 words, U32 (&operands)[kSteps]) { look_up<kWeightOffset>(words, operands); }
   static void expand_activations(U32 words, U32 (&operands)[kSteps]) { look_up<0>(words, operands); }

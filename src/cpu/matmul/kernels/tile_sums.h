@@ -1,4 +1,4 @@
-// The sums of a few rows by a few vectors of columns, in registers, and how they join the totals.
+// A register tile: the sums of a few rows by a few vectors of columns, and how they join the totals.
 //
 // Lanes are columns, so every output adds its terms along k in one fixed order, whatever the shape of its tile.
 // That is why a row's bits depend neither on the other rows nor on the threads.
@@ -11,7 +11,7 @@ namespace qfuse::cpu::QFUSE_TARGET {
 template <typename Dot, int kRows, int kVectors>
 class TileSums {
  public:
-  TileSums(const PanelProduct& job, int64_t row, int64_t column) : job_(job), row_(row), column_(column) {}
+  TileSums(const PanelJob& job, int64_t row, int64_t column) : job_(job), row_(row), column_(column) {}
 
   // Calls `add_word(word)` along k.
   template <bool kScaled, typename AddWord>
@@ -52,14 +52,14 @@ class TileSums {
   template <typename AddWord>
   void run_unscaled(const AddWord& add_word) {
     // Going on from the totals makes one chain of all k, wherever it is cut.
-    if (kIs<Dot, FloatDot> && !job_.first) {
+    if (kIs<Dot, FloatDot> && !job_.totals.first) {
       for_each([&](int row, int vector) { sums_[row][vector] = load_bits<Sum>(totals(row, vector)); });
     } else {
       for_each([&](int row, int vector) { sums_[row][vector] = Sum{}; });
     }
-    add_words(0, job_.words, add_word);
+    add_words(0, words_in<Dot>(job_.depth), add_word);
     if constexpr (kIs<Dot, Int8Dot>) {
-      const U32 kept = splat(job_.first ? 0U : ~0U);
+      const U32 kept = splat(job_.totals.first ? 0U : ~0U);
       for_each([&](int row, int vector) {
         const auto sum = as<U32>(__builtin_convertvector(sums_[row][vector], I32));
         store_bits(sum + (load_bits<U32>(totals(row, vector)) & kept), totals(row, vector));
@@ -71,9 +71,9 @@ class TileSums {
 
   template <typename AddWord>
   void run_scaled(const AddWord& add_word) {
-    const int64_t words = job_.words;
-    const int64_t group_words = job_.group_words;
-    if (job_.first) for_each([&](int row, int vector) { store_bits(F32{}, totals(row, vector)); });
+    const int64_t words = words_in<Dot>(job_.depth);
+    const int64_t group_words = words_in<Dot>(job_.scales.group_depth);
+    if (job_.totals.first) for_each([&](int row, int vector) { store_bits(F32{}, totals(row, vector)); });
     if constexpr (kHoldsTotals)
       for_each([&](int row, int vector) { held_[row][vector] = load_bits<F32>(totals(row, vector)); });
     for (int64_t word = 0, group = 0; word < words; word += group_words, ++group) {
@@ -89,15 +89,15 @@ class TileSums {
 
   void start_group(int64_t group) {
     if constexpr (kIs<Dot, Fp4Dot>) {
-      const uint32_t* const starts = job_.row_starts + row_ * kMaxBlockGroups + group;
-      for_each([&](int row, int vector) { sums_[row][vector] = splat(starts[row * kMaxBlockGroups]); });
+      const uint32_t* const starts = job_.x.starts + row_ * kMaxSegmentGroups + group;
+      for_each([&](int row, int vector) { sums_[row][vector] = splat(starts[row * kMaxSegmentGroups]); });
     } else {
       for_each([&](int row, int vector) { sums_[row][vector] = Sum{}; });
     }
   }
 
   void finish_group(int64_t group) {
-    const float* const row_scales = job_.row_scales + row_ * kMaxBlockGroups + group;
+    const float* const row_scales = job_.x.scales + row_ * kMaxSegmentGroups + group;
     uint32_t* first_total = totals_;
     asm("" : "+r"(first_total) : "r"(group));  // Or the compiler keeps every total's address on the stack.
     const auto join_scaled = [&](const auto& scale_of) {
@@ -116,29 +116,29 @@ class TileSums {
         }
       });
     };
-    if (Dot::kCodes == 4 && job_.scaling == Scaling::block) {
-      const float column_scale = job_.block_scales[group];
-      join_scaled([&](int row, int) { return splat(row_scales[row * kMaxBlockGroups]) * column_scale; });
+    if (Dot::kScalings.contains(Scaling::block) && job_.scales.scaling == Scaling::block) {
+      const float column_scale = job_.scales.of_blocks[group];
+      join_scaled([&](int row, int) { return splat(row_scales[row * kMaxSegmentGroups]) * column_scale; });
       return;
     }
     // Adding exponents leaves the multipliers free. FP4 integers are twice their values, on both sides.
     constexpr uint32_t kBias = formats::kFloat32Bias + (kIs<Dot, Fp4Dot> ? 2 : 0);
-    const uint32_t* const exponents = job_.exponents + (group >> 2) * kVectorBytes + column_;
+    const uint32_t* const exponents = job_.scales.exponents + (group >> 2) * kNr + column_;
     U32 powers[kVectors];
     unrolled<kVectors>([&](int vector) {
       const U32 codes = load_bits<U32>(exponents + vector * kLanes) >> (8 * (group & 3)) & 0xFF;
       powers[vector] = (codes - kBias) << formats::kFloat32MantissaBits;
     });
     join_scaled([&](int row, int vector) {
-      return as<F32>(as<U32>(splat(row_scales[row * kMaxBlockGroups])) + powers[vector]);
+      return as<F32>(as<U32>(splat(row_scales[row * kMaxSegmentGroups])) + powers[vector]);
     });
   }
 
-  const PanelProduct& job_;
+  const PanelJob& job_;
   int64_t row_;
   int64_t column_;
-  int64_t totals_stride_ = job_.totals_stride;
-  uint32_t* totals_ = job_.totals + row_ * totals_stride_ + column_;
+  int64_t totals_stride_ = job_.totals.stride;
+  uint32_t* totals_ = job_.totals.values + row_ * totals_stride_ + column_;
   Sum sums_[kRows][kVectors];
   F32 held_[kRows][kVectors];
 };

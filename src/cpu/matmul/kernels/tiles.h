@@ -1,24 +1,47 @@
-// Covers a PanelProduct with tiles, for any Dot.
+// A whole kernel for any Dot: it covers a job with register tiles, and fills in the record.
 #pragma once
 
-#include "cpu/matmul/kernels/activations.h"
-#include "cpu/matmul/kernels/direct.h"
 #include "cpu/matmul/kernels/few_rows.h"
+#include "cpu/matmul/kernels/gemv.h"
+#include "cpu/matmul/kernels/rows.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
+
+template <bool kInteger>
+[[gnu::flatten]] void rescale(uint32_t* totals, int64_t count, uint32_t row_offset, const uint32_t* bias,
+                              const float* column_scales, float row_scale) {
+  for_each_vector(count, [=](auto at) {
+    const F32 biased = kInteger ? to_float(as<I32>(load_bits<U32>(totals, at) + row_offset + load_bits<U32>(bias, at)))
+                                : load_bits<F32>(totals, at) + load_bits<F32>(bias, at);
+    store_bits(biased * load_bits<F32>(column_scales, at) * row_scale, totals, at);
+  });
+}
 
 template <typename Dot>
 class Tiles {
  public:
-  static ProductKernels kernels() {
-    ProductKernels result{Dot::kCodes * kBlockWords<Dot>, kFewRows, 0, pack_codes<Dot>, nullptr, multiply};
-    if constexpr (kIs<Dot, Int8Dot>) result.weight_flip = Dot::kWeightOffset * 0x01010101U;
-    if constexpr (kIs<Dot, Int8Dot> && std::is_same_v<typename Dot::Sum, U32>)
-      result.multiply_directly = multiply_directly<Dot>;
+  static MatmulKernel record() {
+    MatmulKernel kernel{
+        .x_types = Dot::kXTypes,
+        .weight_types = Dot::kWeightTypes,
+        .scalings = Dot::kScalings,
+        .panel = {.nr = kNr, .kr = kWordBytes, .streams = kPanelVectors, .padding = kVectorBytes, .flip = 0},
+        .panel_packers = kPanelPackers,
+        .row_packers = kRowPackers<Dot>,
+        .mr = kMr,
+        .kc = Dot::kCodes * kSegmentWords<Dot>,
+        .few_rows = kFewRows,
+        .gemv_rows = 0,
+        .multiply = multiply,
+        .rescale = rescale<kIs<Dot, Int8Dot>>};
+    if constexpr (kIs<Dot, Int8Dot>) kernel.panel.flip = Dot::kWeightOffset * 0x01010101U;
+    if constexpr (kIs<Dot, Int8Dot> && std::is_same_v<typename Dot::Sum, U32>) {
+      kernel.gemv_rows = kGemvRows;
+      kernel.gemv = gemv<Dot>;
+    }
     // With shorter vectors the arithmetic is the limit, and making a panel first costs nothing more.
-    if constexpr (!kIs<Dot, Int8Dot> && kVectorBytes >= 32) result.multiply_lines = multiply_lines;
-    if constexpr (kIs<Dot, FloatDot>) result.pack_values = pack_values<Dot>;
-    return result;
+    if constexpr (!kIs<Dot, Int8Dot> && kVectorBytes >= 32) kernel.multiply_in_place = multiply_in_place;
+    return kernel;
   }
 
  private:
@@ -26,51 +49,50 @@ class Tiles {
 
   static constexpr bool kExpands = Dot::kSteps > 1;
   // Up to this many rows, one tile covers the panel and has registers left to expand each weight as it passes.
-  static constexpr int kFewRows = kRegisters == 32 ? (kExpands ? 4 : kRegisterRows) : 2;
+  static constexpr int kFewRows = kRegisters == 32 ? (kExpands ? 4 : kMr) : 2;
 
   // From this many, a tile's share of the prefetches is so small that it can come in one burst, outside its loop.
   static constexpr int kManyRows = 96;
 
   // Into the job's spare memory, as [word][step][column].
-  [[gnu::flatten, gnu::noinline]] static void expand_panel(const PanelProduct& job, Prefetcher& shared_ahead) {
-    const Dot dot(job.table);
-    const uint32_t* panel = job.panel;
-    const int64_t band_stride = job.band_stride;
+  [[gnu::flatten, gnu::noinline]] static void expand_panel(const PanelJob& job, Prefetcher& shared_ahead) {
+    const Dot dot(*job.table);
+    const auto* panel = reinterpret_cast<const uint32_t*>(job.weights.start);
+    const int64_t stream_stride = job.weights.stride / kWordBytes;
     uint32_t* expanded = job.spare;
     Prefetcher ahead = shared_ahead;
-    for (int64_t word = job.words; word > 0; --word, panel += kLanes, expanded += Dot::kSteps * kVectorBytes) {
-      unrolled<kPanelBands>([&](int vector) {
+    for (int64_t word = words_in<Dot>(job.depth); word > 0; --word, panel += kLanes, expanded += Dot::kSteps * kNr) {
+      unrolled<kPanelVectors>([&](int vector) {
         if (vector % 2 == 0) ahead.fetch();
         Operands weights;
-        dot.expand(load_bits<U32>(panel + vector * band_stride), weights);
-        unrolled<Dot::kSteps>(
-            [&](int step) { store_bits(weights[step], expanded + step * kVectorBytes + vector * kLanes); });
+        dot.expand(load_bits<U32>(panel + vector * stream_stride), weights);
+        unrolled<Dot::kSteps>([&](int step) { store_bits(weights[step], expanded + step * kNr + vector * kLanes); });
       });
     }
     shared_ahead = ahead;
   }
 
   template <int kRows, bool kScaled, bool kFetches = true>
-  [[gnu::flatten, gnu::noinline]] static void multiply_expanded(const PanelProduct& job, int64_t first_row,
+  [[gnu::flatten, gnu::noinline]] static void multiply_expanded(const PanelJob& job, int64_t first_row,
                                                                 Prefetcher& shared_ahead) {
     // FP4's groups are so short that its totals need registers too.
-    constexpr int kVectors = kRegisters == 32 && !(kIs<Dot, Fp4Dot> && kRows > 3) ? kPanelBands : 2;
-    const uint32_t* const activations = job.activations + first_row * kBlockSteps;
+    constexpr int kVectors = kRegisters == 32 && !(kIs<Dot, Fp4Dot> && kRows > 3) ? kPanelVectors : 2;
+    const uint32_t* const activations = job.x.codes + first_row * kSegmentSteps;
     Prefetcher ahead = shared_ahead;
-    for (int64_t column = 0; column < kVectorBytes; column += kVectors * kLanes) {
-      const int64_t band_stride = kExpands ? kLanes : job.band_stride;
-      const uint32_t* const operands = (kExpands ? job.spare : job.panel) + column / kLanes * band_stride;
+    for (int64_t column = 0; column < kNr; column += kVectors * kLanes) {
+      const int64_t stream_stride = kExpands ? kLanes : job.weights.stride / kWordBytes;
+      const uint32_t* const operands = (kExpands ? job.spare : reinterpret_cast<const uint32_t*>(job.weights.start)) +
+                                       column / kLanes * stream_stride;
       TileSums<Dot, kRows, kVectors> tile(job, first_row, column);
       tile.fetch_next_totals();
       tile.template run<kScaled>([&](int64_t word) {
         if constexpr (kFetches) unrolled<(kVectors * kVectorBytes + 127) / 128>([&](int) { ahead.fetch(); });
         unrolled<Dot::kSteps>([&](int step) {
           const int64_t index = word * Dot::kSteps + step;
-          if (step % 2 == 0) __builtin_prefetch(activations + kRows * kBlockSteps + index * kRegisterRows);
+          if (step % 2 == 0) __builtin_prefetch(activations + kRows * kSegmentSteps + index * kMr);
           U32 weights[kVectors];
           unrolled<kVectors>([&](int vector) {
-            weights[vector] =
-                load_bits<U32>(operands + index * (kExpands ? kVectorBytes : kLanes) + vector * band_stride);
+            weights[vector] = load_bits<U32>(operands + index * (kExpands ? kNr : kLanes) + vector * stream_stride);
           });
           unrolled<kRows>([&](int row) {
             const U32 repeated = activation<Dot>(activations + word, row, step);
@@ -83,7 +105,7 @@ class Tiles {
   }
 
   template <bool kScaled>
-  static void cover(const PanelProduct& job, Prefetcher& ahead) {
+  static void cover(const PanelJob& job, Prefetcher& ahead) {
     if (job.rows <= kFewRows) {
       unrolled<kFewRows>([&](auto index) {
         if (job.rows == index + 1) FewRows<Dot, index + 1, kScaled>::multiply_panel(job, ahead);
@@ -94,12 +116,12 @@ class Tiles {
     // Tiles of one or two rows would wait for their own results, so the last two share what is left.
     for (int64_t row = 0; row < job.rows;) {
       const int64_t left = job.rows - row;
-      const int64_t rows = left <= kRegisterRows ? left : left < kRegisterRows + 3 ? 4 : kRegisterRows;
-      if (kRegisters == 32 && rows == kRegisterRows && job.rows >= kManyRows) {
-        ahead.fetch_at_once(job.words * 2);
-        multiply_expanded<kRegisterRows, kScaled, kRegisters != 32>(job, row, ahead);
+      const int64_t rows = left <= kMr ? left : left < kMr + 3 ? 4 : kMr;
+      if (kRegisters == 32 && rows == kMr && job.rows >= kManyRows) {
+        ahead.fetch_at_once(words_in<Dot>(job.depth) * 2);
+        multiply_expanded<kMr, kScaled, kRegisters != 32>(job, row, ahead);
       } else {
-        unrolled<kRegisterRows - 2>([&](auto index) {
+        unrolled<kMr - 2>([&](auto index) {
           if (rows == index + 3) multiply_expanded<index + 3, kScaled>(job, row, ahead);
         });
       }
@@ -109,23 +131,22 @@ class Tiles {
 
   // Calls `body(scaled)` with a constant that says whether the job has group scales.
   template <typename Body>
-  static void with_scaling(const PanelProduct& job, const Body& body) {
-    if constexpr (kIs<Dot, FloatDot> && Dot::kCodes == 4) {
-      job.scaling == Scaling::none ? body(std::false_type()) : body(std::true_type());
-    } else {
-      // Int8 has no group scales, and FP4 always has.
-      body(std::bool_constant<!kIs<Dot, Int8Dot>>());
+  static void with_scaling(const PanelJob& job, const Body& body) {
+    constexpr EnumSet<Scaling> kScalings = Dot::kScalings;
+    if constexpr (kScalings.contains(Scaling::none)) {
+      if (job.scales.scaling == Scaling::none) return body(std::false_type());
     }
+    if constexpr (kScalings.meets({Scaling::block, Scaling::mx})) body(std::true_type());
   }
 
-  static void multiply(const PanelProduct& job, Prefetcher& ahead) {
+  static void multiply(const PanelJob& job, Prefetcher& ahead) {
     with_scaling(job, [&](auto scaled) { cover<scaled>(job, ahead); });
   }
 
-  static void multiply_lines(const PanelProduct& job) {
+  static void multiply_in_place(const PanelJob& job) {
     with_scaling(job, [&](auto scaled) {
       unrolled<kFewRows>([&](auto index) {
-        if (job.rows == index + 1) FewRows<Dot, index + 1, scaled>::multiply_lines(job);
+        if (job.rows == index + 1) FewRows<Dot, index + 1, scaled>::multiply_in_place(job);
       });
     });
   }

@@ -2,51 +2,44 @@
 #include "cpu/codes.h"
 #include "cpu/isa/small_floats.h"
 #include "cpu/kernels.h"
-#include "formats/e2m1.h"
-#include "formats/e4m3.h"
-#include "formats/e5m2.h"
 #include "formats/e8m0.h"
-#include "formats/hifloat8.h"
 #include "problem/quantized.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
 namespace {
 
-// An Encoder has kLargest, and stores a vector of finite values as codes.
-struct Int8Encoder {
-  static constexpr float kLargest = 127;
-  void operator()(F32 value, std::byte* codes, auto at) const { store_bits(round_to_int8(value), codes, at); }
-};
-
+// Stores a vector of finite values as codes.
 template <typename Format>
-struct Float8Encoder {
-  static constexpr float kLargest = Format::kLargest;
+class Encoder {
+ public:
   void operator()(F32 value, std::byte* codes, auto at) const {
-    store_bits(narrow_to_bytes(codes_of<Format>(value)), codes, at);
+    if constexpr (formats::kBitsOf<Format> == 8) {
+      store_bits(bytes_for(value), codes, at);
+    } else {
+      using Pairs [[gnu::vector_size(kLanes)]] = uint16_t;
+      using Joined [[gnu::vector_size(kLanes / 2)]] = uint8_t;
+      const auto pairs = as<Pairs>(bytes_for(value));
+      const Joined joined = __builtin_convertvector(pairs | pairs >> 4, Joined);
+      std::memcpy(codes + at.first / 2, &joined, at.count / 2);
+    }
   }
-};
 
-struct HiFloat8Encoder {
-  static constexpr float kLargest = formats::HiFloat8::kLargest;
-  const uint8_t* table = hifloat8_codes();
-
-  void operator()(F32 value, std::byte* codes, auto at) const {
-    uint32_t indices[kLanes];
-    store_bits(as<U32>(value) >> kHiFloat8IndexShift, indices);
-    for (int64_t lane = 0; lane < at.count; ++lane) codes[at.first + lane] = std::byte{table[indices[lane]]};
+ private:
+  [[nodiscard]] Bytes bytes_for(F32 value) const {
+    if constexpr (formats::kTypeOf<Format> == DataType::int8) {
+      return round_to_int8(value);
+    } else if constexpr (HasEncodingTable<Format>) {
+      uint32_t indices[kLanes];
+      store_bits(as<U32>(value) >> (32 - Format::kDecidingBits), indices);
+      uint8_t codes[kLanes];
+      unrolled<kLanes>([&](int lane) { codes[lane] = table_[indices[lane]]; });
+      return load_bits<Bytes>(codes);
+    } else {
+      return narrow_to_bytes(codes_of<Format>(value));
+    }
   }
-};
 
-struct Fp4Encoder {
-  static constexpr float kLargest = formats::E2M1::kLargest;
-
-  void operator()(F32 value, std::byte* codes, auto at) const {
-    using Pairs [[gnu::vector_size(kLanes)]] = uint16_t;
-    using Joined [[gnu::vector_size(kLanes / 2)]] = uint8_t;
-    const auto pairs = as<Pairs>(narrow_to_bytes(codes_of<formats::E2M1>(value)));
-    const Joined joined = __builtin_convertvector(pairs | pairs >> 4, Joined);
-    std::memcpy(codes + at.first / 2, &joined, at.count / 2);
-  }
+  const uint8_t* table_ = HasEncodingTable<Format> ? encoding_table(formats::kTypeOf<Format>) : nullptr;
 };
 
 [[gnu::flatten]] float largest_of(const float* values, int64_t count) {
@@ -55,10 +48,10 @@ struct Fp4Encoder {
   return largest.value();
 }
 
-template <typename Encoder>
+template <typename Format>
 [[gnu::flatten]] float encode(const float* values, int64_t count, float largest, std::byte* codes) {
-  const Encoder encoder;
-  const float scale = formats::scale_for(largest, Encoder::kLargest);
+  const Encoder<Format> encoder;
+  const float scale = formats::scale_for(largest, Format::kLargest);
   if (scale > 0) {
     for_each_vector(count, [&](auto at) { encoder(load_bits<F32>(values, at) / scale, codes, at); });
   } else {
@@ -67,11 +60,12 @@ template <typename Encoder>
   return scale;
 }
 
-template <typename Encoder, DataType kType>
+template <typename Format>
 [[gnu::flatten]] void encode_mx(const float* values, int64_t count, std::byte* codes, std::byte* scales) {
   using namespace formats;
   constexpr int kLargestExponent =
-      static_cast<int>(bits_of_float(Encoder::kLargest) >> kFloat32MantissaBits) - kFloat32Bias;
+      static_cast<int>(bits_of_float(Format::kLargest) >> kFloat32MantissaBits) - kFloat32Bias;
+  const Encoder<Format> encoder;
   const auto encode_group = [&](int64_t first, int64_t size) {
     const int biased = as<int32_t>(largest_of(values + first, size)) >> kFloat32MantissaBits;
     const bool finite = biased != E8M0::kNaN;
@@ -79,7 +73,8 @@ template <typename Encoder, DataType kType>
     scales[first / kMxDepth] = static_cast<std::byte>(scale);
     const auto inverse = as<float>(static_cast<uint32_t>(2 * kFloat32Bias - scale) << kFloat32MantissaBits);
     for_each_vector(size, [&](auto at) {
-      Encoder()(finite ? load_bits<F32>(values + first, at) * inverse : F32{}, codes + bytes_of(kType, first), at);
+      encoder(finite ? load_bits<F32>(values + first, at) * inverse : F32{}, codes + bytes_of(kTypeOf<Format>, first),
+              at);
     });
   };
   int64_t first = 0;
@@ -100,15 +95,12 @@ template <DataType kType>
 }  // namespace
 
 void install_quantizers(Kernels& kernels) {
-  using enum DataType;
-  using E4M3Encoder = Float8Encoder<formats::E4M3>;
-  using E5M2Encoder = Float8Encoder<formats::E5M2>;
   kernels.largest = largest_of;
-  kernels.quantizers[int8] = {encode<Int8Encoder>, nullptr};
-  kernels.quantizers[e4m3] = {encode<E4M3Encoder>, encode_mx<E4M3Encoder, e4m3>};
-  kernels.quantizers[e5m2] = {encode<E5M2Encoder>, encode_mx<E5M2Encoder, e5m2>};
-  kernels.quantizers[hifloat8] = {encode<HiFloat8Encoder>, nullptr};
-  kernels.quantizers[e2m1] = {nullptr, encode_mx<Fp4Encoder, e2m1>};
+  for_each(formats::CodeFormats(), [&]<typename Format>(Format) {
+    Quantizer& quantizer = kernels.quantizers[formats::kTypeOf<Format>];
+    if constexpr (Format::kFacts.float_scales) quantizer.encode = encode<Format>;
+    if constexpr (Format::kFacts.mx_scales) quantizer.encode_mx = encode_mx<Format>;
+  });
   for_each_float_type([&]<DataType kType>() {
     kernels.to_floats[kType] = to_floats<kType>;
     kernels.from_floats[kType] = from_floats<kType>;

@@ -1,8 +1,7 @@
-// Turns vectors of weights, each from a line of its own, into vectors of words.
+// Rearranges weights into the panels that dot.h describes.
 #pragma once
 
-#include "cpu/isa/lanes.h"
-#include "cpu/matmul/kernels.h"
+#include "cpu/matmul/kernels/dot.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
 
@@ -46,23 +45,23 @@ void transpose_square(const std::byte* codes, int64_t stride, const Store& store
   });
 }
 
-// As TransposeWords says.
+// From a line of words for each column to [word][kNr]. Both counts are multiples of kLanes.
 [[gnu::flatten, gnu::noinline]] inline void transpose_words(const std::byte* lines, int64_t stride, int64_t columns,
                                                             int64_t words, uint32_t* result) {
   for (int64_t column = 0; column < columns; column += kLanes) {
     for (int64_t first = 0; first < words; first += kLanes) {
-      uint32_t* const square = result + first * kVectorBytes + column;
+      uint32_t* const square = result + first * kNr + column;
       transpose_square(
           lines + column * stride + first * kWordBytes, stride,
-          [&](int64_t word, U32 vector) { store_bits(vector, square + word * kVectorBytes); }, [] {});
+          [&](int64_t word, U32 vector) { store_bits(vector, square + word * kNr); }, [] {});
     }
   }
 }
 
 // After bytes were interleaved, lane `part` of words[i] holds the columns from 16 * part + 4 * i. This calls
-// `take(band, vector)` with the columns in order.
+// `take(stream, vector)` with the columns in order.
 template <typename Take>
-void for_each_band(const U32 (&words)[4], const Take& take) {
+void for_each_stream(const U32 (&words)[4], const Take& take) {
   unrolled<4 / kParts>([&](int group) {
     U32 square[kParts];
     unrolled<kParts>([&](int i) { square[i] = words[group * kParts + i]; });
@@ -70,5 +69,40 @@ void for_each_band(const U32 (&words)[4], const Take& take) {
     unrolled<kParts>([&](int part) { take(16 * part / kLanes + group, square[part]); });
   });
 }
+
+[[gnu::flatten]] inline void pack_from_kn(const std::byte* codes, int64_t stride, int64_t bytes, uint32_t flip,
+                                          std::byte* panel, int64_t stream_stride, Prefetcher& shared_ahead) {
+  Prefetcher ahead = shared_ahead;
+  for (int64_t word = 0; word < bytes / kWordBytes; ++word) {
+    U32 words[4];
+    load_interleaved<uint8_t, uint16_t>(codes + 4 * word * stride, stride, words);
+    for_each_stream(words, [&](int64_t stream, U32 vector) {
+      store_bits(vector ^ flip, panel + stream * stream_stride + word * kVectorBytes);
+    });
+    unrolled<(kParts + 1) / 2>([&](int) { ahead.fetch(); });
+  }
+  shared_ahead = ahead;
+}
+
+[[gnu::flatten]] inline void pack_from_nk(const std::byte* codes, int64_t stride, int64_t bytes, uint32_t flip,
+                                          std::byte* panel, int64_t stream_stride, Prefetcher& shared_ahead) {
+  Prefetcher ahead = shared_ahead;
+  for (int64_t stream = 0; stream < kPanelVectors; ++stream) {
+    for (int64_t first = 0; first < bytes; first += kVectorBytes) {
+      std::byte* const square = panel + stream * stream_stride + first * kLanes;
+      transpose_square(
+          codes + stream * kLanes * stride + first, stride,
+          [&](int64_t word, U32 vector) { store_bits(vector ^ flip, square + word * kVectorBytes); },
+          [&] { ahead.fetch(); });
+    }
+  }
+  shared_ahead = ahead;
+}
+
+inline void transpose_panel_words(const std::byte* lines, int64_t stride, int64_t words, uint32_t* result) {
+  transpose_words(lines, stride, kNr, words, result);
+}
+
+constexpr PanelPackers kPanelPackers{pack_from_kn, pack_from_nk, transpose_panel_words};
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

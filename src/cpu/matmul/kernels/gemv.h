@@ -1,22 +1,24 @@
-// A DirectProduct, for an Int8Dot whose sums are integers.
+// A GemvJob, for an Int8Dot whose sums are integers.
 #pragma once
 
-#include "cpu/matmul/kernels/activations.h"
-#include "cpu/matmul/kernels/transposes.h"
+#include "cpu/matmul/kernels/panels.h"
+#include "cpu/matmul/kernels/rows.h"
 #include "formats/nz.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
 
+constexpr int kGemvRows = 3;
+
 template <typename Dot, int kRows>
-class Direct {
+class Gemv {
  public:
   // Lanes run along k. Lines from far apart are read side by side, since memory serves several streams faster than one.
-  [[gnu::flatten, gnu::noinline]] static void multiply_transposed(const DirectProduct& job) {
+  [[gnu::flatten, gnu::noinline]] static void multiply_nk(const GemvJob& job) {
     constexpr int kStreams = kRegisters == 32 || kRows == 1 ? 4 : 2;
     const int64_t apart = job.columns / kStreams;
     for (int64_t column = 0; column < apart; ++column) {
-      const std::byte* const lines = job.weights + column * job.line_stride;
-      const int64_t between = apart * job.line_stride;
+      const std::byte* const lines = job.weights.start + column * job.weights.line_stride;
+      const int64_t between = apart * job.weights.line_stride;
       U32 sums[kRows][kStreams]{};
       const auto add = [&](int64_t byte, int64_t count) {
         unrolled<kStreams>([&](int stream) {
@@ -33,38 +35,40 @@ class Direct {
       if (byte < job.depth) add(byte, job.depth - byte);
       unrolled<kRows>([&](int row) {
         unrolled<kStreams>([&](int stream) {
-          job.totals[row * job.totals_stride + stream * apart + column] = sum_of_lanes(sums[row][stream]);
+          job.totals.values[row * job.totals.stride + stream * apart + column] = sum_of_lanes(sums[row][stream]);
         });
       });
     }
   }
 
-  // Lanes are columns. A strip is followed along all of k, but long lines are crossed a few at a time.
-  [[gnu::flatten, gnu::noinline]] static void multiply_plain(const DirectProduct& job) {
-    const bool in_strips = job.line_stride == kStripWidth;
-    const int64_t slab = in_strips ? job.depth : 16;
-    const int64_t ahead = in_strips ? 4 * kNearBytes : slab * job.line_stride;
-    for (int64_t first = 0; first < job.depth; first += slab) {
-      const int64_t end = first + slab < job.depth ? first + slab : job.depth;
+  // Lanes are columns. An NZ strip is followed along all of k, but long lines are crossed a few at a time.
+  [[gnu::flatten, gnu::noinline]] static void multiply_kn(const GemvJob& job) {
+    const bool in_strips = job.weights.line_stride == kStripWidth;
+    const int64_t lines = in_strips ? job.depth : 16;
+    const int64_t ahead = in_strips ? 4 * kNearBytes : lines * job.weights.line_stride;
+    for (int64_t first = 0; first < job.depth; first += lines) {
+      const int64_t end = first + lines < job.depth ? first + lines : job.depth;
       for (int64_t column = 0; column < job.columns; column += kVectorBytes) {
-        const std::byte* const start = job.weights + column / kStripWidth * job.strip_stride + column % kStripWidth;
-        U32 sums[kRows][kPanelBands]{};
+        const std::byte* const start =
+            job.weights.start + column / kStripWidth * job.weights.strip_stride + column % kStripWidth;
+        U32 sums[kRows][kPanelVectors]{};
         for (int64_t depth = first; depth < end; depth += kWordBytes) {
-          U32 words[kPanelBands];
+          U32 words[kPanelVectors];
           unrolled<kWordBytes>([&](int line) {
-            const std::byte* const place = start + (depth + line) * job.line_stride;
-            __builtin_prefetch(place + ahead + (kVectorBytes > kStripWidth ? line % 2 * job.strip_stride : 0), 0, 2);
-            words[line] = load_across_strips(place, job.strip_stride);
+            const std::byte* const place = start + (depth + line) * job.weights.line_stride;
+            __builtin_prefetch(place + ahead + (kVectorBytes > kStripWidth ? line % 2 * job.weights.strip_stride : 0),
+                               0, 2);
+            words[line] = load_across_strips(place, job.weights.strip_stride);
           });
           interleave<uint8_t, uint16_t>(words);
-          unrolled<kPanelBands>([&](int band) {
-            add_products(sums, band, words[band],
+          unrolled<kPanelVectors>([&](int vector) {
+            add_products(sums, vector, words[vector],
                          [&](int64_t offset) { return splat(activations(job, depth)[offset]); });
           });
         }
         unrolled<kRows>([&](int row) {
-          for_each_band(sums[row], [&](int64_t band, U32 sum) {
-            uint32_t* const totals = job.totals + row * job.totals_stride + column + band * kLanes;
+          for_each_stream(sums[row], [&](int64_t vector, U32 sum) {
+            uint32_t* const totals = job.totals.values + row * job.totals.stride + column + vector * kLanes;
             store_bits(first == 0 ? sum : sum + load_bits<U32>(totals), totals);
           });
         });
@@ -75,9 +79,9 @@ class Direct {
  private:
   static constexpr int64_t kStripWidth = formats::Nz::kStripWidth;
 
-  static const uint32_t* activations(const DirectProduct& job, uint64_t depth) {
+  static const uint32_t* activations(const GemvJob& job, uint64_t depth) {
     const uint64_t word = depth / kWordBytes;
-    return job.activations + word / kBlockWords<Dot> * kRows * kBlockSteps + word % kBlockWords<Dot>;
+    return job.x + word / kSegmentWords<Dot> * kRows * kSegmentSteps + word % kSegmentWords<Dot>;
   }
 
   // `operand(offset)` gives the activations that lie this many words after those of row 0 and step 0.
@@ -88,7 +92,7 @@ class Direct {
     unrolled<Dot::kSteps>([&](int step) {
       unrolled<kRows>([&](int row) {
         sums[row][chain] =
-            Dot::add(sums[row][chain], weights[step], operand(row * kBlockSteps + step * kBlockWords<Dot>));
+            Dot::add(sums[row][chain], weights[step], operand(row * kSegmentSteps + step * kSegmentWords<Dot>));
       });
     });
   }
@@ -105,10 +109,10 @@ class Direct {
 };
 
 template <typename Dot>
-void multiply_directly(const DirectProduct& job) {
-  unrolled<kMostDirectRows>([&](auto index) {
-    using Kernel = Direct<Dot, index + 1>;
-    if (job.rows == index + 1) job.transposed ? Kernel::multiply_transposed(job) : Kernel::multiply_plain(job);
+void gemv(const GemvJob& job) {
+  unrolled<kGemvRows>([&](auto index) {
+    using Kernel = Gemv<Dot, index + 1>;
+    if (job.rows == index + 1) job.weights.along_k ? Kernel::multiply_nk(job) : Kernel::multiply_kn(job);
   });
 }
 

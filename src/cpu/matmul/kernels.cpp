@@ -1,0 +1,47 @@
+#include "cpu/matmul/kernels.h"
+
+#include <bit>
+#include <cassert>
+
+#include "core/error.h"
+
+namespace qfuse::cpu {
+
+void MatmulKernels::add(const MatmulKernel& kernel) {
+  [[maybe_unused]] const auto power_of_two = [](int64_t value) { return std::has_single_bit<uint64_t>(value); };
+  assert(power_of_two(kernel.panel.nr) && kernel.panel.nr <= kMaxNr && kernel.panel.nr % kernel.panel.streams == 0);
+  assert(power_of_two(kernel.panel.padding) && kernel.panel.padding <= kCacheLine);
+  assert(kernel.kc % kBlockSide == 0 && kMaxKc % kernel.kc == 0 && kBlockSide % kernel.row_packers.padding == 0);
+  assert(power_of_two(kernel.row_packers.interleaved) && kernel.mr % kernel.row_packers.interleaved == 0);
+  assert((kernel.gemv == nullptr) == (kernel.gemv_rows == 0) && (kernel.enter == nullptr) == (kernel.leave == nullptr));
+  kernels_.at(count_++) = kernel;
+}
+
+const MatmulKernel& MatmulKernels::last_for(TypeSet x, DataType weight, Scaling scaling) const {
+  for (int index = count_; index-- > 0;) {
+    const MatmulKernel& kernel = kernels_[index];
+    if (kernel.weight_types.contains(weight) && kernel.scalings.contains(scaling) && kernel.x_types.meets(x))
+      return kernel;
+  }
+  fail(ErrorCode::unavailable, "no kernel multiplies ", listed(x), " by ", weight, " weights with these scales");
+}
+
+const MatmulKernel& MatmulKernels::find(DataType x, DataType weight, const ScaleFormat& weight_scales) const {
+  const MatmulKernel& kernel = last_for(x, weight, scaling_of(weight_scales));
+  assert(kernel.panel == find(weight, weight_scales).panel);
+  return kernel;
+}
+
+const MatmulKernel& MatmulKernels::find(DataType weight, const ScaleFormat& weight_scales) const {
+  return last_for(kCodeTypes, weight, scaling_of(weight_scales));
+}
+
+Scaling scaling_of(const ScaleFormat& weight_scales) {
+  if (!weight_scales.grouped()) return Scaling::none;
+  if (weight_scales.rows % kMaxNr == 0) return Scaling::block;
+  if (weight_scales == kMxScales) return Scaling::mx;
+  fail(ErrorCode::unavailable, "no kernel takes ", weight_scales.type, " scales for groups of ", weight_scales.rows,
+       " x ", weight_scales.depth);
+}
+
+}  // namespace qfuse::cpu

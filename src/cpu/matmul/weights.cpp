@@ -1,0 +1,204 @@
+#include "cpu/matmul/weights.h"
+
+#include <cassert>
+#include <cstring>
+
+#include "cpu/elements.h"
+#include "cpu/matmul/mx_scales.h"
+#include "formats/nz.h"
+
+namespace qfuse::cpu {
+namespace {
+
+using formats::Nz;
+
+// The elements along k that a word of MX scales covers.
+constexpr int64_t kExponentWordDepth = kWordBytes * kMxDepth;
+
+WeightOrder order_of(const Weights& weights) {
+  if (weights.layout == Weights::Layout::packed) return WeightOrder::packed;
+  // NZ cuts the last axis into strips, so that its long runs follow the first.
+  if (weights.layout == Weights::Layout::nz) return weights.transposed ? WeightOrder::kn : WeightOrder::nk_strips;
+  return weights.transposed ? WeightOrder::nk : WeightOrder::kn;
+}
+
+int64_t line_stride_of(const ProductProblem& problem) {
+  const Weights& weights = problem.weights;
+  if (weights.layout == Weights::Layout::nz) return Nz{weights.transposed ? problem.n : problem.k, 0}.strip_bytes();
+  return bytes_of(weights.type, weights.line_stride);
+}
+
+// Streams that lay a power of two apart would crowd the same cache sets and memory banks.
+int64_t packed_column_bytes_of(const ProductProblem& problem, const PanelLayout& layout) {
+  const int64_t bytes = round_up(bytes_of(problem.weights.type, problem.k), layout.padding);
+  return bytes % kKiB == 0 ? bytes + 5 * layout.kr : bytes;
+}
+
+}  // namespace
+
+Buffer pack_weights(Context& context, const ProductProblem& problem) {
+  const Kernels& kernels = context.kernels();
+  const WeightPanels source(kernels, kernels.matmuls.find(problem.weights.type, problem.weight_groups.format), problem);
+  const int64_t nr = source.layout_.nr;
+  const int64_t panels = ceil_div(problem.n, nr);
+  const bool mx = source.scaling_ == Scaling::mx;
+  Buffer packed(source.exponents_offset(mx ? panels * nr : 0, 0));
+
+  context.run_over({0, panels}, nr * problem.k, [&](Range share, const Worker& worker) {
+    auto& scratch = worker.scratch<PanelScratch>();
+    Prefetcher idle;
+    for (int64_t panel = share.begin; panel < share.end; ++panel) {
+      const Range columns = Range{0, problem.n}.slice(panel, nr);
+      for (int64_t step = 0; step * kMaxKc < problem.k; ++step) {
+        const Range depths = Range{0, problem.k}.slice(step, kMaxKc);
+        source.make_panel(columns, depths, packed.data() + source.codes_offset(columns.begin, depths.begin),
+                          source.packed_stream_stride(), scratch.spare.data(), idle);
+        if (!mx) continue;
+        std::byte* const exponents = packed.data() + source.exponents_offset(columns.begin, depths.begin);
+        source.make_exponents(columns, depths, reinterpret_cast<uint32_t*>(exponents));
+      }
+    }
+  });
+  return packed;
+}
+
+WeightPanels::WeightPanels(const Kernels& kernels, const MatmulKernel& kernel, const ProductProblem& problem)
+    : kernels_(kernels),
+      layout_(kernel.panel),
+      packers_(kernel.panel_packers),
+      problem_(problem),
+      weights_(problem.weights),
+      order_(order_of(weights_)),
+      scaling_(scaling_of(problem.weight_groups.format)),
+      line_stride_(line_stride_of(problem)),
+      packed_column_bytes_(packed_column_bytes_of(problem, layout_)) {}
+
+PanelCodes WeightPanels::codes(Range columns, Range depths, PanelScratch& scratch, Prefetcher& ahead) const {
+  assert(columns.begin % layout_.nr == 0 && columns.size() <= layout_.nr && depths.begin % kBlockSide == 0);
+  if (is_packed()) return {weights_.data + codes_offset(columns.begin, depths.begin), packed_stream_stride()};
+  assert(depths.size() <= kMaxKc);
+  const int64_t stream_stride = kMaxKc * layout_.stream_columns();
+  make_panel(columns, depths, scratch.codes.data(), stream_stride, scratch.spare.data(), ahead);
+  return {scratch.codes.data(), stream_stride};
+}
+
+PanelScales WeightPanels::scales(Range columns, Range depths, PanelScratch& scratch) const {
+  assert(depths.size() <= kMaxKw);
+  const GroupScales& groups = problem_.weight_groups;
+  PanelScales scales{scaling_, groups.format.depth, scratch.block_scales.data(), scratch.exponents.data()};
+  if (scaling_ == Scaling::block) {
+    read_floats(kernels_, groups.values, columns.begin / kBlockSide, groups.groups_of(depths),
+                scratch.block_scales.data());
+  } else if (scaling_ == Scaling::mx && is_packed()) {
+    scales.exponents = reinterpret_cast<const uint32_t*>(weights_.data + exponents_offset(columns.begin, depths.begin));
+  } else if (scaling_ == Scaling::mx) {
+    make_exponents(columns, depths, scratch.exponents.data());
+  }
+  return scales;
+}
+
+PanelCodes WeightPanels::in_place(int64_t column, int64_t depth) const {
+  assert(order_ == WeightOrder::nk);
+  return {start_of(patch_of({column, column}, {depth, depth})), line_stride_};
+}
+
+bool WeightPanels::suit_gemv() const {
+  return order_ == WeightOrder::nk || (!is_packed() && !weights_.transposed && problem_.k % kWordBytes == 0);
+}
+
+GemvJob::Weights WeightPanels::for_gemv(int64_t column) const {
+  return {.start = start_of(patch_of({column, column}, {})),
+          .along_k = weights_.transposed,
+          .line_stride = is_nz() ? Nz::kStripWidth : line_stride_,
+          .strip_stride = is_nz() ? line_stride_ : Nz::kStripWidth};
+}
+
+Runs WeightPanels::runs_of(Range columns, Range depths) const {
+  if (is_packed()) {
+    return {weights_.data + codes_offset(columns.begin, depths.begin), codes_offset(0, depths.size()),
+            ceil_div(columns.size(), layout_.nr) * layout_.streams, packed_stream_stride()};
+  }
+  const Patch patch = patch_of(columns, depths);
+  if (!is_nz()) return {start_of(patch), patch.bytes.size(), patch.lines.size(), line_stride_};
+  return {start_of(patch), patch.lines.size() * Nz::kStripWidth, ceil_div(patch.bytes.size(), Nz::kStripWidth),
+          line_stride_};
+}
+
+void WeightPanels::fetch_scales(Range columns, Range depths) const {
+  if (scaling_ != Scaling::mx) return;
+  const GroupScales& scales = problem_.weight_groups;
+  const int64_t together = is_packed() ? layout_.nr : 1;
+  const Range groups = scales.groups_of(depths);
+  for (int64_t column = columns.begin; column < columns.end; column += together) {
+    const std::byte* const start =
+        is_packed() ? weights_.data + exponents_offset(column, depths.begin) : scales.values.at(column, groups.begin);
+    for (int64_t byte = 0; byte < groups.size() * together; byte += kCacheLine) fetch_into_l2(start + byte);
+  }
+}
+
+int64_t WeightPanels::codes_offset(int64_t column, int64_t depth) const {
+  return column * packed_column_bytes_ + bytes_of(weights_.type, depth) * layout_.stream_columns();
+}
+
+int64_t WeightPanels::exponents_offset(int64_t column, int64_t depth) const {
+  const int64_t words = column * ceil_div(problem_.k, kExponentWordDepth) + depth / kExponentWordDepth * layout_.nr;
+  return codes_offset(round_up(problem_.n, layout_.nr), 0) + words * kWordBytes;
+}
+
+WeightPanels::Patch WeightPanels::patch_of(Range columns, Range depths) const {
+  if (!weights_.transposed) return {depths, columns};
+  return {columns, {bytes_of(weights_.type, depths.begin), bytes_of(weights_.type, depths.end)}};
+}
+
+const std::byte* WeightPanels::start_of(const Patch& patch) const {
+  const int64_t line = patch.lines.begin;
+  const int64_t byte = patch.bytes.begin;
+  if (!is_nz()) return weights_.data + line * line_stride_ + byte;
+  return weights_.data + byte / Nz::kStripWidth * line_stride_ + line * Nz::kStripWidth + byte % Nz::kStripWidth;
+}
+
+// A packer takes only whole panels, so one at a ragged edge is padded first.
+void WeightPanels::make_panel(Range columns, Range depths, std::byte* panel, int64_t stream_stride, std::byte* spare,
+                              Prefetcher& ahead) const {
+  PackPanel* const pack = weights_.transposed ? packers_.from_nk : packers_.from_kn;
+  const Patch patch = patch_of(columns, depths);
+  const int64_t bytes = bytes_of(weights_.type, depths.size());
+  const int64_t padded = round_up(bytes, layout_.padding);
+  if (!is_nz() && columns.size() == layout_.nr && bytes == padded)
+    return pack(start_of(patch), line_stride_, padded, layout_.flip, panel, stream_stride, ahead);
+  const int64_t line_bytes = weights_.transposed ? padded : layout_.nr;
+  copy_padded(patch, weights_.transposed ? layout_.nr : padded, line_bytes, spare);
+  pack(spare, line_bytes, padded, layout_.flip, panel, stream_stride, ahead);
+}
+
+void WeightPanels::copy_padded(const Patch& patch, int64_t lines, int64_t line_bytes, std::byte* copy) const {
+  const std::byte* const start = start_of(patch);
+  const int64_t count = patch.bytes.size();
+  if (patch.lines.size() < lines || count < line_bytes) std::memset(copy, 0, lines * line_bytes);
+  if (!is_nz()) {
+    for (int64_t line = 0; line < patch.lines.size(); ++line)
+      std::memcpy(copy + line * line_bytes, start + line * line_stride_, count);
+    return;
+  }
+  assert(patch.bytes.begin % Nz::kStripWidth == 0 || patch.bytes.begin % Nz::kStripWidth + count <= Nz::kStripWidth);
+  for (int64_t first = 0; first < count; first += Nz::kStripWidth) {
+    const std::byte* const strip = start + first / Nz::kStripWidth * line_stride_;
+    const auto copy_lines = [=, size = patch.lines.size()](int64_t bytes) {
+      for (int64_t line = 0; line < size; ++line)
+        std::memcpy(copy + line * line_bytes + first, strip + line * Nz::kStripWidth, bytes);
+    };
+    // With a constant size, the copy is a move or two.
+    if (count - first >= Nz::kStripWidth) {
+      copy_lines(Nz::kStripWidth);
+    } else {
+      copy_lines(count - first);
+    }
+  }
+}
+
+void WeightPanels::make_exponents(Range columns, Range depths, uint32_t* exponents) const {
+  const GroupScales& groups = problem_.weight_groups;
+  gather_exponents(packers_, layout_.nr, groups.values, columns, groups.groups_of(depths), exponents);
+}
+
+}  // namespace qfuse::cpu

@@ -1,0 +1,81 @@
+// Gives a kernel the weights a panel at a time, in whichever layout they have. Nothing is kept between calls.
+//
+// A packed weight is a panel of all k for each nr columns, and after those the same for any MX scales.
+#pragma once
+
+#include "cpu/context.h"
+#include "cpu/matmul/blocking.h"
+#include "problem/matmul.h"
+
+namespace qfuse::cpu {
+
+// The weights of a problem in the packed layout, which only this context's kernels can read.
+Buffer pack_weights(Context& context, const ProductProblem& problem);
+
+// Where a thread makes the panels that the weights do not hold ready.
+struct PanelScratch {
+  ScratchArray<std::byte, kMaxKc * kMaxNr> codes;
+  ScratchArray<std::byte, kMaxKc * kMaxNr> spare;
+  ScratchArray<uint32_t, kMaxKw / kMxDepth / kWordBytes * kMaxNr> exponents;
+  ScratchArray<float, kMaxKw / kBlockSide> block_scales;
+};
+
+// In all of these, `columns` are at most nr and start at a multiple of it, and `depths` start at a multiple of 128.
+class WeightPanels {
+ public:
+  WeightPanels(const Kernels& kernels, const MatmulKernel& kernel, const ProductProblem& problem);
+
+  [[nodiscard]] WeightOrder order() const { return order_; }
+
+  // Unless the weights are packed, this takes at most kMaxKc depths.
+  PanelCodes codes(Range columns, Range depths, PanelScratch& scratch, Prefetcher& ahead) const;
+  // For at most kMaxKw depths.
+  PanelScales scales(Range columns, Range depths, PanelScratch& scratch) const;
+
+  // For multiply_in_place().
+  [[nodiscard]] PanelCodes in_place(int64_t column, int64_t depth) const;
+
+  [[nodiscard]] bool suit_gemv() const;
+  [[nodiscard]] GemvJob::Weights for_gemv(int64_t column) const;
+
+  // These two take any number of panels. The first gives the memory of their codes, and the second prefetches any MX
+  // scales at once.
+  [[nodiscard]] Runs runs_of(Range columns, Range depths) const;
+  void fetch_scales(Range columns, Range depths) const;
+
+ private:
+  friend Buffer pack_weights(Context& context, const ProductProblem& problem);
+
+  // A part of unpacked weights in terms of their memory, which is [line][byte].
+  struct Patch {
+    Range lines;
+    Range bytes;
+  };
+
+  [[nodiscard]] bool is_packed() const { return order_ == WeightOrder::packed; }
+  [[nodiscard]] bool is_nz() const { return weights_.layout == Weights::Layout::nz; }
+
+  // Offsets in the packed layout.
+  [[nodiscard]] int64_t codes_offset(int64_t column, int64_t depth) const;
+  [[nodiscard]] int64_t exponents_offset(int64_t column, int64_t depth) const;
+  [[nodiscard]] int64_t packed_stream_stride() const { return packed_column_bytes_ * layout_.stream_columns(); }
+
+  [[nodiscard]] Patch patch_of(Range columns, Range depths) const;
+  [[nodiscard]] const std::byte* start_of(const Patch& patch) const;
+  void make_panel(Range columns, Range depths, std::byte* panel, int64_t stream_stride, std::byte* spare,
+                  Prefetcher& ahead) const;
+  void copy_padded(const Patch& patch, int64_t lines, int64_t line_bytes, std::byte* copy) const;
+  void make_exponents(Range columns, Range depths, uint32_t* exponents) const;
+
+  const Kernels& kernels_;
+  const PanelLayout& layout_;
+  const PanelPackers& packers_;
+  const ProductProblem& problem_;
+  const Weights& weights_;
+  WeightOrder order_;
+  Scaling scaling_;
+  int64_t line_stride_;  // of unpacked weights, in bytes; in NZ format, between strips
+  int64_t packed_column_bytes_;
+};
+
+}  // namespace qfuse::cpu
