@@ -5,6 +5,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${sources})
+# For the tables of formats and schemes, which are headers alone.
+target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_native PRIVATE qfuse Python::NumPy ${CMAKE_DL_LIBS})
 
 if(NOT SKBUILD)

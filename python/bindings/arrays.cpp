@@ -5,39 +5,24 @@
 
 #include <unordered_map>
 
+#include "core/data_type.h"
 #include "gil.h"
 #include "tensors.h"
 
 namespace qfuse::python {
 
 DataType type_of(nb::handle key, nb::handle dtype, const char* name) {
-  using enum DataType;
-  static const std::unordered_map<std::string, DataType> kByName{{"float32", float32},
-                                                                 {"float16", float16},
-                                                                 {"bfloat16", bfloat16},
-                                                                 {"float64", float64},
-                                                                 {"int8", int8},
-                                                                 {"int16", int16},
-                                                                 {"int32", int32},
-                                                                 {"int64", int64},
-                                                                 {"uint8", uint8},
-                                                                 {"uint16", uint16},
-                                                                 {"uint32", uint32},
-                                                                 {"uint64", uint64},
-                                                                 {"float8_e4m3fn", e4m3},
-                                                                 {"float8_e5m2", e5m2},
-                                                                 {"hifloat8", hifloat8},
-                                                                 {"float8_e8m0fnu", e8m0},
-                                                                 {"float4_e2m1fn_x2", uint8}};
   static std::unordered_map<PyObject*, DataType> seen;
   if (const auto found = seen.find(key.ptr()); found != seen.end()) return found->second;
   const std::string text = text_of(dtype);
-  const auto found = kByName.find(text.substr(text.find('.') + 1));
-  if (found == kByName.end()) {
+  const auto* const found =
+      std::ranges::find(formats::kTable, text.substr(text.find('.') + 1), &formats::Facts::name_in_arrays);
+  // An array type of 4-bit elements holds one in each byte, unless its name says that it holds two.
+  if (found == formats::kTable.end() || (found->bits < 8 && !text.ends_with("_x2"))) {
     refuse(name, " has type " + text +
-                     ", but must have a real number type of whole bytes; FP4 is given as uint8, two codes in each");
+                     ", but must have a real number type of whole bytes; 4-bit codes are given as uint8, two in each");
   }
-  return seen[key.inc_ref().ptr()] = found->second;
+  return seen[key.inc_ref().ptr()] = found->bits < 8 ? DataType::uint8 : found->type;
 }
 
 void check_rank(int64_t rank, const char* name) {
@@ -76,7 +61,7 @@ bool hides_elements(nb::handle array) {
 
 void count_nibbles(View& bytes, const char* name) {
   if (bytes.rank() == 0 || (bytes.shape.back() > 1 && bytes.strides.back() != 1)) {
-    refuse(name, " holds FP4 codes, so its last dimension must be contiguous");
+    refuse(name, " holds 4-bit codes, so its last dimension must be contiguous");
   }
   for (int axis = 0; axis < bytes.rank(); ++axis) bytes.strides[axis] *= 2;
   bytes.shape.back() *= 2;
@@ -125,7 +110,7 @@ Quantized quantized_of(nb::handle parts, const char* codes_name, const char* sca
                    static_cast<Granularity>(nb::cast<uint8_t>(tuple[3]))};
   if (result.codes.type == DataType::uint8) {
     result.codes.type = type;
-    if (type == DataType::e2m1) count_nibbles(result.codes, codes_name);
+    if (bits_of(type) == 4) count_nibbles(result.codes, codes_name);
   }
   if (result.scales.type == DataType::uint8) result.scales.type = DataType::e8m0;
   return result;

@@ -7,6 +7,7 @@
 #include "gil.h"
 #include "qfuse/qfuse.h"
 #include "ranks.h"
+#include "tables.h"
 #include "tensors.h"
 
 namespace qfuse::python {
@@ -117,6 +118,12 @@ auto run_calibration(const nb::tuple& partials, Any partial_scales, Any sum_scal
   return std::tuple(counts.partials, counts.clipped_partials, counts.sums, counts.clipped_sums);
 }
 
+const char* exception_for(ErrorCode code) {
+  using enum ErrorCode;
+  if (code == null_argument || code == invalid_argument) return "ArgumentError";
+  return code == peer_lost || code == timeout || code == ranks_disagree ? "RankError" : "Error";
+}
+
 void raise_as_python(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
@@ -124,7 +131,8 @@ void raise_as_python(const std::exception_ptr& thrown, void* /*payload*/) {
     const nb::bytes message(error.what());
     nb::object raised;
     sleep_if_ended_in([&] {
-      raised = nb::module_::import_("qfuse._errors").attr("from_native")(static_cast<int>(error.code()), message);
+      raised = nb::module_::import_("qfuse._errors")
+                   .attr(exception_for(error.code()))(message.attr("decode")("utf-8", "replace"));
     });
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
@@ -138,6 +146,7 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(raise_as_python);
 
   nb::class_<Packed>(module, "Packed").def("bytes", &Packed::bytes);
+  define_tables(module);
   define_ranks(module);
 
   module.def("empty_numpy", empty_numpy);

@@ -19,11 +19,6 @@ class RankError(Error):
     """Another rank died, left, stalled or made a different call. The communicator stays failed."""
 
 
-def from_native(code: int, message: bytes) -> Error:
-    by_code = (ArgumentError, ArgumentError, Error, Error, RankError, RankError, RankError)
-    return by_code[code](message.decode(errors="replace"))
-
-
 def choice(name: str, word: str, allowed: Mapping[str, T]) -> T:
     try:
         return allowed[word]

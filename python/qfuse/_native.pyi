@@ -3,6 +3,17 @@ from typing import Any, TypeAlias
 # Codes, scales, and the numbers of the code type and the granularity.
 Parts: TypeAlias = tuple[Any, Any, int, int]
 
+# Its number, its bits, the arrays' name for it, and the type of the arrays that hold results.
+CODE_TYPES: dict[str, tuple[int, int, str, str]]
+# Its number, the elements along k that share a scale (1 for all), and the type of the scales' arrays.
+GRANULARITIES: dict[str, tuple[int, int, str]]
+# The code type and the granularity of the weights, and those of their activations.
+SCHEMES: dict[str, tuple[tuple[str, str], tuple[str, str]]]
+EXCHANGES: dict[str, int]
+NORMS: dict[str, int]
+
+def scales_shape(shape: tuple[int, ...], granularity: int, /) -> tuple[int, ...]: ...
+
 class Packed:
     def bytes(self) -> int: ...
 

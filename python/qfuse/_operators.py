@@ -7,8 +7,8 @@ from qfuse._errors import ArgumentError, choice, wrong_kind
 from qfuse._quantized import Packed, Quantized, allocate
 from qfuse._schemes import TOKEN_FORMS
 
-EXCHANGES = {"plain": 0, "int8": 1, "fp8": 2}
-_NORMS = {"layer": 0, "rms": 1}
+EXCHANGES = _native.EXCHANGES
+_NORMS = _native.NORMS
 
 
 def _expect_type_of(out: Array, dtype: object) -> None:

@@ -13,15 +13,7 @@ from qfuse import _native
 from qfuse._arrays import Array, empty, float_type_name, shape_of, type_name
 from qfuse._errors import ArgumentError, choice
 from qfuse._native import empty_numpy
-from qfuse._schemes import WEIGHT_FORMS, Form, form_of
-
-CODE_TYPE_OF_ARRAY = {
-    "int8": "int8",
-    "float8_e4m3fn": "e4m3",
-    "float8_e5m2": "e5m2",
-    "hifloat8": "hifloat8",
-    "float4_e2m1fn_x2": "e2m1",
-}
+from qfuse._schemes import CODE_TYPE_OF_ARRAY, WEIGHT_FORMS, Form, form_of
 
 
 def _for_pickle(array: Array) -> tuple[Array, Any]:
@@ -90,7 +82,7 @@ class Quantized:
     def shape(self) -> tuple[int, ...]:
         """In elements, also for FP4."""
         shape = tuple(self.codes.shape)
-        return (*shape[:-1], 2 * shape[-1]) if self._form.code_type == "e2m1" and shape else shape
+        return (*shape[:-1], self._form.codes_per_byte * shape[-1]) if shape else shape
 
     def dequantize(self, dtype: object = None) -> Array:
         """The values, as float32, float16 or bfloat16."""
@@ -164,10 +156,9 @@ def wrap(codes: Array, scales: Array, form: Form, dtype: str) -> Quantized:
 
 def _shapes(shape: tuple[int, ...], name: str, form: Form) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Of the codes and the scales."""
-    fp4 = form.code_type == "e2m1"
-    if not shape or (fp4 and shape[-1] % 2 != 0):
-        raise ArgumentError(f"{name} has shape {shape}, but must have a last dimension, and for FP4 an even one")
-    return (*shape[:-1], shape[-1] // 2) if fp4 else shape, form.scales_shape(shape)
+    if not shape or (form.codes_per_byte > 1 and shape[-1] % 2 != 0):
+        raise ArgumentError(f"{name} has shape {shape}, but must have a last dimension, and for 4-bit codes an even one")
+    return (*shape[:-1], shape[-1] // form.codes_per_byte), _native.scales_shape(shape, form.granularity_number)
 
 
 @lru_cache(256)

@@ -1,18 +1,11 @@
-"""The named schemes, and how each lays out its codes and scales."""
+"""The named schemes, and how each lays out its codes and scales. The facts come from the library's own tables."""
 
 from dataclasses import dataclass
 
+from qfuse import _native
 from qfuse._errors import choice
 
-# The numbers are those of qfuse::DataType and qfuse::Granularity.
-_CODE_TYPES = {
-    "int8": (4, "int8"),
-    "e4m3": (12, "float8_e4m3fn"),
-    "e5m2": (13, "float8_e5m2"),
-    "hifloat8": (14, "uint8"),
-    "e2m1": (15, "uint8"),
-}
-_GRANULARITIES = {"tensor": (0, 1), "row": (1, 1), "block_1x128": (2, 128), "block_128x128": (3, 128), "mx": (4, 32)}
+CODE_TYPE_OF_ARRAY = {array: name for name, (_, _, array, _) in _native.CODE_TYPES.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,41 +14,25 @@ class Form:
 
     code_type: str
     type_number: int
+    codes_per_byte: int
     codes_dtype: str
     granularity: str
     granularity_number: int
     block: int  # the length of a scale's block along k, or 1 where there are no blocks
     scales_dtype: str
 
-    def scales_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        if self.block == 1:
-            return shape[:-1] if self.granularity == "row" else (1,)
-        axes = 2 if self.granularity == "block_128x128" else 1
-        return (*shape[:-axes], *[(size + self.block - 1) // self.block for size in shape[-axes:]])
-
 
 def form_of(code_type: str, granularity: str) -> Form:
+    number, bits, _, stored = choice("code_type", code_type, _native.CODE_TYPES)
     return Form(
-        code_type,
-        *choice("code_type", code_type, _CODE_TYPES),
-        granularity,
-        *choice("granularity", granularity, _GRANULARITIES),
-        "uint8" if granularity == "mx" else "float32",
+        code_type, number, 8 // bits, stored, granularity, *choice("granularity", granularity, _native.GRANULARITIES)
     )
 
 
-WEIGHT_FORMS = {
-    "int8": form_of("int8", "row"),
-    "fp8_e4m3": form_of("e4m3", "row"),
-    "fp8_e5m2": form_of("e5m2", "row"),
-    "hif8": form_of("hifloat8", "row"),
-    "fp8_block": form_of("e4m3", "block_128x128"),
-    "mxfp8": form_of("e4m3", "mx"),
-    "mxfp4": form_of("e2m1", "mx"),
-}
+WEIGHT_FORMS = {name: form_of(*weight) for name, (weight, _) in _native.SCHEMES.items()}
 
 # For activations that meet weights in a scheme. Each token gets scales of its own.
-TOKEN_FORMS = WEIGHT_FORMS | {"fp8_block": form_of("e4m3", "block_1x128")}
+TOKEN_FORMS = {name: form_of(*tokens) for name, (_, tokens) in _native.SCHEMES.items()}
 
 SCHEMES: tuple[str, ...] = tuple(WEIGHT_FORMS)
 """The names of the quantization schemes."""

@@ -19,6 +19,8 @@ struct Facts {
   // For quantized codes, the scales that they can have.
   bool float_scales = false;
   bool mx_scales = false;
+
+  [[nodiscard]] constexpr std::string_view name_in_arrays() const { return array_name.empty() ? name : array_name; }
 };
 
 }  // namespace qfuse::formats

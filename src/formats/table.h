@@ -55,7 +55,7 @@ consteval auto table_of(List<Format...> /*formats*/) {
       Facts{uint16, "uint16", 16, unsigned_integer},
       Facts{uint32, "uint32", 32, unsigned_integer},
       Facts{uint64, "uint64", 64, unsigned_integer},
-      Facts{e8m0, "e8m0", 8, floating, "float8_e8m0fnu"},
+      Facts{e8m0, "e8m0", 8, floating, "float8_e8m0fnu", true},
       Format::kFacts...,
   };
 }

@@ -21,7 +21,8 @@ qfuse::ProductProblem product_of(DataType x, DataType weight, const Dims& sizes 
   problem.n = sizes[2];
   problem.activations = {View(kAnywhere.data(), x, {problem.m, problem.k}), 1};
   problem.weights = {kAnywhere.data(), weight, qfuse::Weights::Layout::lines, true, problem.k};
-  if (group > 0) problem.weight_groups = {{View(kAnywhere.data(), DataType::float32, {1, 1}), 1}, group};
+  const auto format = group == qfuse::kMxDepth ? qfuse::kMxScales : qfuse::ScaleFormat{DataType::float32, group, group};
+  if (group > 0) problem.weight_groups = {{View(kAnywhere.data(), format.type, {1, 1}), 1}, format};
   return problem;
 }
 

@@ -99,7 +99,7 @@ Q = qfuse.quantize(ROWS, "int8")
         (ValueError, "whole elements", lambda: qfuse.quantize(np.zeros(4, "f4,i1")["f0"], "int8")),
         (ValueError, "values has 9 dimensions", lambda: qfuse.quantize(np.ones((1,) * 9, np.float32), "int8")),
         (ValueError, "scheme is 'int4'.*'mxfp4'", lambda: qfuse.quantize(ROWS, "int4")),
-        (ValueError, "for FP4 an even one", lambda: qfuse.quantize(ROWS[:, :7], "mxfp4")),
+        (ValueError, "for 4-bit codes an even one", lambda: qfuse.quantize(ROWS[:, :7], "mxfp4")),
         (ValueError, "code_type is None", lambda: qfuse.Quantized(Q.codes.view(np.uint8), Q.scales, "row")),
         (TypeError, "weight is a ndarray", lambda: qfuse.linear(Q, ROWS)),
         (ValueError, "x is not quantized", lambda: qfuse.linear(ROWS, Q)),

@@ -23,7 +23,7 @@ MAY_INCLUDE = {
     "src/ops": BELOW_DOORS,
     "src/api": BELOW_DOORS | {"api"},
     "src/cann": BELOW_DOORS | {"cann"},
-    "python/bindings": {"qfuse"},
+    "python/bindings": BASE,
     "examples": {"qfuse"},
     "tests/reference": {"qfuse"},
 }

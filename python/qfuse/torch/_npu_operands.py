@@ -9,7 +9,8 @@ from torch import Tensor
 
 from qfuse._arrays import type_name
 from qfuse._errors import ArgumentError
-from qfuse._quantized import CODE_TYPE_OF_ARRAY, Quantized
+from qfuse._quantized import Quantized
+from qfuse._schemes import CODE_TYPE_OF_ARRAY
 from qfuse.torch._npu_arguments import expect, expect_shape, expect_tensor, held_type
 
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
