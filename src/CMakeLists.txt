@@ -14,7 +14,8 @@ endfunction()
 
 # Everything below the doors.
 file(GLOB core_sources CONFIGURE_DEPENDS
-  core/*.cpp problem/*.cpp cpu/*.cpp cpu/*/*.cpp comm/*.cpp comm/shm/*.cpp cuda/*.cpp ops/*.cpp)
+  core/*.cpp problem/*.cpp cpu/*.cpp cpu/*/*.cpp comm/*.cpp comm/shm/*.cpp exchange/*.cpp cuda/*.cpp
+  devices/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/cpu/isa/[^/]+$")
 add_library(qfuse_core STATIC ${core_sources})
 qfuse_unite_layers(qfuse_core ${core_sources})

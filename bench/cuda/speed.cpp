@@ -89,10 +89,11 @@ class Speed : public testing::Test {
     linear(cpu, quantize(cpu, x.on_cpu, scheme), quantize(cpu, w.on_cpu, scheme), y.on_cpu);
     ASSERT_LE(largest_gap(y, BFloat16::decode), tolerance);
 
+    const cuda::Memory totals = cuda::driver().allocate(0, bytes_of(DataType::float32, side * side));
     const cuda::Gemm gemm{{bytes_at(rows.codes), scheme.type, side, side},
                           {bytes_at(weight.codes), scheme.type, side, side},
                           side,
-                          bare.scratch(cuda::Scratch::totals, bytes_of(DataType::float32, side * side))};
+                          totals.get()};
     compare(
         name, own, "cuBLASLt", [&] { bare.run([&] { bare.queue().multiply(gemm); }); }, 1.3);
   }
@@ -124,7 +125,8 @@ TEST_F(Speed, Norm) {
 
   // A copy moves each of its bytes twice.
   const int64_t half = (x.bytes + residual.bytes + sum.bytes + codes.bytes) / 2;
-  std::byte* const both = bare.scratch(cuda::Scratch::brief, 2 * half);
+  const cuda::Memory memory = cuda::driver().allocate(0, 2 * half);
+  std::byte* const both = memory.get();
   compare(
       "norm, 8192 x 4096", [&] { run(gpu, &Twins::on_gpu); }, "device copy", [&] { copy(both, both + half, half); },
       1 / 0.8);

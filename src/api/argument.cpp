@@ -2,7 +2,7 @@
 
 #include "core/error.h"
 #include "core/overlap.h"
-#include "cuda/reach.h"
+#include "devices/devices.h"
 
 namespace qfuse::api {
 namespace {
@@ -52,7 +52,7 @@ void Argument::check(Device device, const View& view, TypeSet allowed, std::stri
   if (elements() == 0) return;
   const CheckedSize extent = span();
   expect_data_for(extent);
-  if (device.kind == Device::Kind::cuda) cuda::expect_in_reach(view.data, name(), device.index);
+  devices::backend_for(device.kind).expect_in_reach(view.data, name(), device.index);
   bytes_ = bytes_of(type(), extent.value());
   require(use == Use::input || axes_nest(view), name(), " has shape ", shape(), " and strides ", view.strides,
           ", but an output's dimensions may not overlap or interleave");

@@ -1,4 +1,4 @@
-#include "ops/calibration.h"
+#include "qfuse/calibration.h"
 
 #include <cmath>
 
@@ -13,13 +13,7 @@ using api::Argument;
 
 constexpr Device kCpu;
 
-cpu::Context& cpu_of(const ops::Processor& processor) {
-  if (processor.gpu == nullptr) return processor.cpu;
-  fail(ErrorCode::unavailable, "context is on ", processor.device(),
-       ", but calibration runs only on the CPU; copy the samples there, and the scales back");
-}
-
-ops::CalibrationProblem check(std::span<const View> partials, const ExchangeScales& scales, api::Use use) {
+CalibrationProblem check(std::span<const View> partials, const ExchangeScales& scales, api::Use use) {
   require(!partials.empty() && partials.size() <= kMaxRanks, "partials has ", partials.size(),
           " views, but must have from 1 to ", kMaxRanks);
   const Argument first(kCpu, partials[0], "partials[0]", kLayerFloats);
@@ -28,7 +22,7 @@ ops::CalibrationProblem check(std::span<const View> partials, const ExchangeScal
   constexpr std::string_view kAsFirst = ", as partials[0] has";
   const Argument partial_steps(kCpu, scales.partial, "scales.partial", {first.type()}, kAsFirst, use);
   const Argument sum_steps(kCpu, scales.sum, "scales.sum", {first.type()}, kAsFirst, use);
-  ops::CalibrationProblem problem{product_of(without_last(first.shape())), first.shape().back(), {}, {}, {}};
+  CalibrationProblem problem{product_of(without_last(first.shape())), first.shape().back(), {}, {}, {}};
   for (const Argument* steps : {&partial_steps, &sum_steps})
     steps->expect_shape({{problem.columns}}, ", one for each column");
   problem.partial_scales = partial_steps.matrix(1);
@@ -51,13 +45,13 @@ ops::CalibrationProblem check(std::span<const View> partials, const ExchangeScal
 Clipping calibrate(Context& context, std::span<const View> partials, const ExchangeScales& scales,
                    const CalibrationOptions& options) {
   Clipping clipping;
-  api::run_call(context, options.comm, [&](const ops::Processor& processor, comm::Communicator* group) {
-    cpu::Context& cpu = cpu_of(processor);
+  api::run_call(context, options.comm, [&](backend::Engine& engine, comm::Communicator* group) {
+    backend::Calibrator& calibrator = engine.calibrator();
     require(options.headroom > 0 && std::isfinite(options.headroom), "headroom is ", options.headroom,
             ", but must be a finite number above 0");
-    const ops::CalibrationProblem problem = check(partials, scales, api::Use::output);
-    ops::choose_scales(cpu, group, problem, options.headroom);
-    clipping = ops::count_clipping(cpu, group, problem);
+    const CalibrationProblem problem = check(partials, scales, api::Use::output);
+    calibrator.choose_scales(problem, options.headroom, group);
+    clipping = calibrator.count_clipping(problem, group);
   });
   return clipping;
 }
@@ -65,9 +59,9 @@ Clipping calibrate(Context& context, std::span<const View> partials, const Excha
 Clipping count_clipping(Context& context, std::span<const View> partials, const ExchangeScales& scales,
                         Communicator* comm) {
   Clipping clipping;
-  api::run_call(context, comm, [&](const ops::Processor& processor, comm::Communicator* group) {
-    cpu::Context& cpu = cpu_of(processor);
-    clipping = ops::count_clipping(cpu, group, check(partials, scales, api::Use::input));
+  api::run_call(context, comm, [&](backend::Engine& engine, comm::Communicator* group) {
+    backend::Calibrator& calibrator = engine.calibrator();
+    clipping = calibrator.count_clipping(check(partials, scales, api::Use::input), group);
   });
   return clipping;
 }

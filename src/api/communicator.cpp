@@ -2,7 +2,6 @@
 
 #include "api/call.h"
 #include "api/exchange_rules.h"
-#include "api/state.h"
 #include "comm/groups.h"
 #include "comm/shm/root.h"
 #include "core/error.h"
@@ -50,14 +49,14 @@ void Communicator::abandon(std::string_view reason) { Access::state(*this).group
 
 void all_reduce(Context& context, Communicator& comm, const View& input, const View& output,
                 const AllReduceOptions& options) {
-  api::run_call(context, &comm, [&](const ops::Processor& processor, comm::Communicator* group) {
+  api::run_call(context, &comm, [&](backend::Engine& engine, comm::Communicator* group) {
     using enum DataType;
     static constexpr TypeSet kNumbers{float32, float16, bfloat16, float64, int8,   int16,
                                       int32,   int64,   uint8,    uint16,  uint32, uint64};
     const bool plain = options.exchange == Exchange::plain;
     const auto as_row = [](const View& view) { return view.rank() == 0 ? repeated(view, 0, 1) : view; };
-    const Device device = processor.device();
-    const bool on_cpu = processor.gpu == nullptr;
+    const Device device = engine.device();
+    const bool on_cpu = device.kind == Device::Kind::cpu;
     const api::Argument source(device, as_row(input), "input", plain && on_cpu ? kNumbers : kLayerFloats,
                                on_cpu ? " for this exchange" : " on a GPU");
     const api::Argument target(device, as_row(output), "output", {source.type()}, ", as input has", api::Use::output);
@@ -75,7 +74,7 @@ void all_reduce(Context& context, Communicator& comm, const View& input, const V
       problem.exchange.rows = 1;
       problem.exchange.columns = target.elements();
     }
-    processor.all_reduce(*group, problem);
+    engine.run(problem, *group);
   });
 }
 

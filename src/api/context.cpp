@@ -1,48 +1,40 @@
+// A context, and the frame that every call runs in.
 #include "qfuse/context.h"
 
-#include "api/state.h"
+#include <cfenv>
+
+#include "api/call.h"
 #include "core/cores.h"
 #include "core/error.h"
-#include "cpu/kernel_table.h"
-#include "cuda/context.h"
+#include "devices/devices.h"
 
 namespace qfuse {
 namespace detail {
 
-ContextState::ContextState(const ContextOptions& options) : threads_(options.threads), device_(options.device) {
+ContextState::ContextState(const ContextOptions& options) : threads_(options.threads) {
   require(threads_ >= 0 && threads_ <= kMaxThreads, "threads is ", threads_, ", but must be from 1 to ", kMaxThreads,
           ", or 0 for the default");
-  if (device_.kind == Device::Kind::cuda) {
-    gpu_ = std::make_unique<cuda::Context>(device_.index, options.stream);
-  } else {
-    require(device_ == Device{}, "device is ", device_, ", but must be cpu or a CUDA device");
-    require(options.stream == nullptr, "stream is given, but only a CUDA device takes one");
-  }
-  cpu_ = std::make_unique<cpu::Context>(cpu::kernels_in_force(), 1, options.run_on_threads);
+  engine_ = devices::backend_for(options.device.kind).open({options.device, options.stream, options.run_on_threads});
 }
 
 // A forked child has none of the pool's threads, so it can neither use nor join them. Nor does CUDA work there.
 ContextState::~ContextState() {
-  if (!process_.inherited()) return;
-  std::ignore = cpu_.release();
-  std::ignore = gpu_.release();
+  if (process_.inherited()) std::ignore = engine_.release();
 }
 
 int ContextState::threads() const { return threads_ > 0 ? threads_ : thread_share(); }
 
-ops::Processor ContextState::claim() {
+backend::Engine& ContextState::claim() {
   if (process_.inherited()) {
-    require(!gpu_, "context is on ", device_, " and was made before a fork, but only its own process may use it");
-    auto fresh = std::make_unique<cpu::Context>(cpu_->kernels(), 1);
-    std::ignore = std::exchange(cpu_, std::move(fresh)).release();
+    std::ignore = std::exchange(engine_, engine_->reopen_after_fork()).release();
     process_ = {};
     busy_ = false;
   }
   const int count = threads();
   require(!busy_.exchange(true, std::memory_order_acquire),
           "context is in use by another call, but serves one at a time");
-  cpu_->set_threads(count);
-  return {*cpu_, gpu_.get()};
+  engine_->set_threads(count);
+  return *engine_;
 }
 
 ContextState& Access::state(const Context& context) {
@@ -59,3 +51,55 @@ Context::~Context() = default;
 int Context::threads() const { return detail::Access::state(*this).threads(); }
 
 }  // namespace qfuse
+
+namespace qfuse::api {
+namespace {
+
+template <typename Action>
+class AtEnd {
+ public:
+  explicit AtEnd(Action action) : action_(action) {}
+  AtEnd(const AtEnd&) = delete;
+  AtEnd& operator=(const AtEnd&) = delete;
+  ~AtEnd() { action_(); }
+
+ private:
+  Action action_;
+};
+
+}  // namespace
+
+void run_call(Context& context, FunctionRef<void(backend::Engine&)> body) {
+  detail::ContextState& state = detail::Access::state(context);
+  backend::Engine& engine = state.claim();
+  femode_t callers_modes;
+  fegetmode(&callers_modes);
+  fesetmode(FE_DFL_MODE);
+  const AtEnd restore([&] {
+    fesetmode(&callers_modes);
+    state.release();
+  });
+  body(engine);
+}
+
+void run_call(Context& context, Communicator* comm, FunctionRef<void(backend::Engine&, comm::Communicator*)> body) {
+  if (comm == nullptr) return run_call(context, [&](backend::Engine& engine) { body(engine, nullptr); });
+  detail::CommunicatorState& state = detail::Access::state(*comm);
+  // Released only after the group has failed, so that no other thread's call can take the place of this one.
+  const bool claimed = !state.busy.exchange(true);
+  const AtEnd release([&] {
+    if (claimed) state.busy = false;
+  });
+  try {
+    require(claimed, "comm is in use by another call, but serves one at a time");
+    run_call(context, [&](backend::Engine& engine) { body(engine, state.group.get()); });
+  } catch (const std::exception& error) {
+    state.group->abandon(error.what());
+    throw;
+  } catch (...) {
+    state.group->abandon(comm::kUnknownException);
+    throw;
+  }
+}
+
+}  // namespace qfuse::api

@@ -89,11 +89,11 @@ class LinearRules {
 };
 
 void run_linear(Context& context, const auto& x, const auto& weight, const View& output, const LinearOptions& options) {
-  api::run_call(context, options.comm, [&](const ops::Processor& processor, comm::Communicator* group) {
-    const CheckedWeight checked_weight(processor, weight);
-    LinearRules rules(processor.device(), checked_weight, output);
+  api::run_call(context, options.comm, [&](backend::Engine& engine, comm::Communicator* group) {
+    const CheckedWeight checked_weight(engine, weight);
+    LinearRules rules(engine.device(), checked_weight, output);
     rules.take(x);
-    processor.matmul_all_reduce(group, rules.finish(options, group == nullptr ? 1 : group->size()));
+    engine.run(rules.finish(options, group == nullptr ? 1 : group->size()), group);
   });
 }
 

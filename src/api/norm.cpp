@@ -133,8 +133,8 @@ class NormRules {
 
 void add_norm_quant(Context& context, const NormInputs& inputs, const NormOutputs& outputs,
                     const NormOptions& options) {
-  api::run_call(context, [&](const ops::Processor& processor) {
-    processor.add_norm_quant(NormRules(processor.device(), inputs).finish(outputs, options));
+  api::run_call(context, [&](backend::Engine& engine) {
+    engine.run(NormRules(engine.device(), inputs).finish(outputs, options));
   });
 }
 

@@ -2,9 +2,8 @@
 
 #include "api/call.h"
 #include "api/quantized_argument.h"
-#include "api/state.h"
 #include "core/error.h"
-#include "cuda/gpus.h"
+#include "devices/devices.h"
 
 namespace qfuse {
 namespace {
@@ -13,13 +12,9 @@ using api::Argument;
 using api::QuantizedArgument;
 using api::Use;
 
-QuantizeProblem problem_of(const Argument& values, const QuantizedArgument& quantized) {
+template <typename Problem>
+Problem problem_of(const Argument& values, const QuantizedArgument& quantized) {
   return {product_of(without_last(values.shape())), values.shape().back(), values.matrix(1), quantized.matrix()};
-}
-
-std::shared_ptr<std::byte> memory_on(Device device, int64_t bytes) {
-  if (device.kind == Device::Kind::cuda) return cuda::driver().allocate(device.index, std::max<int64_t>(bytes, 1));
-  return shared_buffer(bytes);
 }
 
 }  // namespace
@@ -31,7 +26,8 @@ Quantized allocate(Context& context, const Dims& shape, Scheme scheme) {
   const Dims scales_shape = api::padded_scales_shape(api::scales_shape(kName, shape, scheme), scheme.granularity);
   const DataType scale_type = facts_of(scheme.granularity)->format.type;
   const int64_t code_bytes = round_up(bytes_of(scheme.type, product_of(shape)), kCacheLine);
-  const auto memory = memory_on(device, code_bytes + bytes_of(scale_type, product_of(scales_shape)));
+  const auto memory = devices::backend_for(device.kind)
+                          .allocate(device.index, code_bytes + bytes_of(scale_type, product_of(scales_shape)));
   return {{memory.get(), scheme.type, shape, {}, device},
           {memory.get() + code_bytes, scale_type, scales_shape, {}, device},
           scheme.granularity,
@@ -46,24 +42,23 @@ Quantized quantize(Context& context, const View& values, Scheme scheme) {
 }
 
 void quantize(Context& context, const View& values, const Quantized& result) {
-  api::run_call(context, [&](const ops::Processor& processor) {
-    const Argument source(processor.device(), values, "values", kLayerFloats);
-    const QuantizedArgument target(processor.device(), result, {"result", "result.codes", "result.scales"},
-                                   Use::output);
+  api::run_call(context, [&](backend::Engine& engine) {
+    const Argument source(engine.device(), values, "values", kLayerFloats);
+    const QuantizedArgument target(engine.device(), result, {"result", "result.codes", "result.scales"}, Use::output);
     target.codes.expect_shape({source.shape()}, ", as values has");
     target.expect_apart_from(source);
-    if (target.scales.elements() > 0) processor.quantize(problem_of(source, target));
+    if (target.scales.elements() > 0) engine.run(problem_of<QuantizeProblem>(source, target));
   });
 }
 
 void dequantize(Context& context, const Quantized& quantized, const View& result) {
-  api::run_call(context, [&](const ops::Processor& processor) {
-    const QuantizedArgument source(processor.device(), quantized, {"quantized", "quantized.codes", "quantized.scales"});
-    const Argument target(processor.device(), result, "result", kLayerFloats, "", Use::output);
+  api::run_call(context, [&](backend::Engine& engine) {
+    const QuantizedArgument source(engine.device(), quantized, {"quantized", "quantized.codes", "quantized.scales"});
+    const Argument target(engine.device(), result, "result", kLayerFloats, "", Use::output);
     target.expect_shape({source.codes.shape()}, ", as quantized.codes has");
     target.expect_apart_from(source.codes);
     target.expect_apart_from(source.scales);
-    if (target.elements() > 0) processor.dequantize(problem_of(target, source));
+    if (target.elements() > 0) engine.run(problem_of<DequantizeProblem>(target, source));
   });
 }
 

@@ -2,15 +2,15 @@
 #pragma once
 
 #include "api/quantized_argument.h"
-#include "ops/processor.h"
+#include "backend/engine.h"
 #include "problem/matmul.h"
 #include "qfuse/linear.h"
 
 namespace qfuse::api {
 
 struct CheckedWeight {
-  CheckedWeight(const ops::Processor& processor, const Quantized& weight);
-  CheckedWeight(const ops::Processor& processor, const Packed& weight);
+  CheckedWeight(const backend::Engine& engine, const Quantized& weight);
+  CheckedWeight(const backend::Engine& engine, const Packed& weight);
 
   // Fills in all that depends on the weight alone.
   void describe(ProductProblem& product) const;

@@ -22,7 +22,6 @@ class Call {
 
   [[nodiscard]] int rank() const { return transport_.rank(); }
   [[nodiscard]] int size() const { return transport_.size(); }
-  [[nodiscard]] int64_t part_bytes() const { return transport_.part_bytes(); }
 
   // As in Transport.
   std::byte* acquire() { return transport_.acquire(); }
@@ -51,6 +50,7 @@ class Communicator {
 
   [[nodiscard]] int rank() const { return transport_->rank(); }
   [[nodiscard]] int size() const { return transport_->size(); }
+  [[nodiscard]] int64_t part_bytes() const { return transport_->part_bytes(); }
 
   // For one thread at a time. Whatever `body` throws fails the communicator on every rank.
   void run(CallDescription description, FunctionRef<void(Call&)> body);

@@ -1,5 +1,8 @@
 #include "cuda/context.h"
 
+#include <cassert>
+#include <numeric>
+
 #include "core/error.h"
 
 namespace qfuse::cuda {
@@ -19,6 +22,18 @@ int checked_capability(Driver& driver, int gpu) {
 
 }  // namespace
 
+void ScratchLayout::need(Scratch part, int64_t bytes) {
+  int64_t& size = sizes_.at(static_cast<size_t>(part));
+  size = std::max(size, round_up(bytes, kAllocationAlignment));
+}
+
+int64_t ScratchLayout::bytes() const { return std::reduce(sizes_.begin(), sizes_.end()); }
+
+int64_t ScratchLayout::offset_of(Scratch part) const {
+  assert(sizes_.at(static_cast<size_t>(part)) > 0);
+  return std::reduce(sizes_.begin(), sizes_.begin() + static_cast<int>(part));
+}
+
 Context::Context(int gpu, std::optional<void*> stream)
     : driver_(cuda::driver()),
       gpu_(gpu),
@@ -36,14 +51,18 @@ void Context::run(FunctionRef<void()> enqueue) const {
   if (failure) std::rethrow_exception(failure);
 }
 
-std::byte* Context::scratch(Scratch part, int64_t bytes) {
-  Part& kept = scratch_.at(static_cast<size_t>(part));
-  if (bytes > kept.bytes) {
-    queue_->synchronize();  // Queued work may still use the old memory.
-    kept = {};
-    kept = {driver_.allocate(gpu_, bytes), bytes};
-  }
-  return kept.memory.get();
+void Context::reserve(int64_t bytes) {
+  if (bytes <= scratch_bytes_) return;
+  queue_->synchronize();  // Queued work may still use the old memory.
+  scratch_.reset();
+  scratch_bytes_ = 0;
+  scratch_ = driver_.allocate(gpu_, bytes);
+  scratch_bytes_ = bytes;
+}
+
+std::byte* Context::scratch(const ScratchLayout& layout, Scratch part) const {
+  assert(layout.bytes() <= scratch_bytes_);
+  return scratch_.get() + layout.offset_of(part);
 }
 
 std::shared_ptr<Mailbox> Context::mailbox(int64_t bytes) {

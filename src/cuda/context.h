@@ -15,8 +15,24 @@ enum class Scratch : uint8_t {
   extreme_flags,
   block_sums,
   totals,
+  largest_values,
   inbox,
-  brief,  // anything that is used up before the next request
+  sums,
+  exchange_scales,
+};
+
+// The parts that one plan needs, one after the other. Each is aligned as an allocation is.
+class ScratchLayout {
+ public:
+  // Makes a part at least this large.
+  void need(Scratch part, int64_t bytes);
+
+  [[nodiscard]] int64_t bytes() const;
+  // For a part that is needed.
+  [[nodiscard]] int64_t offset_of(Scratch part) const;
+
+ private:
+  std::array<int64_t, static_cast<size_t>(Scratch::exchange_scales) + 1> sizes_{};
 };
 
 // What a rank shows its peers. They share it until their copies are over, so it outlives a rank that fails.
@@ -40,22 +56,22 @@ class Context {
   // Calls `enqueue` and waits for the work, even after a failure: the caller's memory may be gone once this returns.
   void run(FunctionRef<void()> enqueue) const;
 
-  // These are kept between calls. Growing one discards its contents.
-  std::byte* scratch(Scratch part, int64_t bytes);
+  // The scratch memory is kept between calls. Growing it waits for the queue, and discards its contents.
+  void reserve(int64_t bytes);
+  // For a layout whose bytes have been reserved.
+  [[nodiscard]] std::byte* scratch(const ScratchLayout& layout, Scratch part) const;
+
+  // This is kept too, but apart, as peers may hold on to it.
   std::shared_ptr<Mailbox> mailbox(int64_t bytes);
   void discard_mailbox() { mailbox_.reset(); }
 
  private:
-  struct Part {
-    Memory memory;
-    int64_t bytes = 0;
-  };
-
   Driver& driver_;
   int gpu_;
   int capability_;
   std::unique_ptr<Queue> queue_;
-  std::array<Part, static_cast<size_t>(Scratch::brief) + 1> scratch_;
+  Memory scratch_;
+  int64_t scratch_bytes_ = 0;
   std::shared_ptr<Mailbox> mailbox_;
 };
 

@@ -5,12 +5,18 @@
 #include <memory>
 #include <optional>
 
+#include "backend/backend.h"
 #include "cuda/kernels/jobs.h"
 
 namespace qfuse::cuda {
 
-// Aligned to 256 bytes.
-using Memory = std::shared_ptr<std::byte>;
+using backend::Event;
+using backend::Interface;
+using backend::Memory;
+using backend::MemoryUse;
+
+// Of all memory that a driver gives.
+constexpr int64_t kAllocationAlignment = 256;
 
 // Rows that are contiguous along k.
 struct Lines {
@@ -36,20 +42,6 @@ struct Gemm {
   }
 };
 
-class Interface {
- public:
-  Interface() = default;
-  Interface(const Interface&) = delete;
-  Interface& operator=(const Interface&) = delete;
-  virtual ~Interface() = default;
-};
-
-class Event : public Interface {
- public:
-  // For two events of one GPU that have both been reached.
-  [[nodiscard]] virtual float milliseconds_since(const Event& start) const = 0;
-};
-
 // A stream. All but synchronize() may return before their work has begun. One thread at a time may call them.
 class Queue : public Interface {
  public:
@@ -73,11 +65,6 @@ struct Location {
   };
   Kind kind;
   int gpu = 0;
-};
-
-struct MemoryUse {
-  size_t free;
-  size_t total;
 };
 
 // Any thread may call these. None changes the thread's current CUDA device.

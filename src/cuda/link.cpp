@@ -2,10 +2,12 @@
 
 #include <unistd.h>
 
+#include <cassert>
 #include <cstring>
 #include <map>
 #include <mutex>
 #include <random>
+#include <utility>
 
 #include "core/error.h"
 
@@ -64,10 +66,11 @@ uint64_t this_process() {
 
 }  // namespace
 
-void Link::open(Context& context, comm::Call* call, int64_t outbox_bytes, FunctionRef<void(Link&)> body) {
+void Link::open(Context& context, comm::Call& call, int64_t slot_bytes, std::byte* inbox,
+                FunctionRef<void(Link&)> body) {
   // A rank whose earlier work never ends must be late for the meeting, where its peers' wait has a limit.
   context.queue().synchronize();
-  Link link(context, call, outbox_bytes);
+  Link link(context, call, slot_bytes, inbox);
   const Listing listing(link.own_);
   try {
     context.run([&] {
@@ -85,9 +88,9 @@ void Link::find_peers(uint64_t ticket) {
   all_.assign(size(), own_);
   if (size() == 1) return;
   const Offer own{this_process(), ticket};
-  std::memcpy(call_->acquire(), &own, sizeof own);
-  call_->post_to_all(sizeof own);
-  const comm::Inbox& inbox = call_->receive();
+  std::memcpy(call_.acquire(), &own, sizeof own);
+  call_.post_to_all(sizeof own);
+  const comm::Inbox& inbox = call_.receive();
   std::vector<Offer> offers(size());
   for (int peer = 0; peer < size(); ++peer) {
     std::memcpy(&offers[peer], inbox[peer], sizeof own);
@@ -95,7 +98,7 @@ void Link::find_peers(uint64_t ticket) {
     fail(ErrorCode::unavailable, "rank ", peer, " is in another process than rank ", rank(),
          ", but ranks on GPUs must be threads of one process");
   }
-  call_->release();
+  call_.release();
   for (int peer = 0; peer < size(); ++peer) {
     all_[peer] = Listing::find(offers[peer].ticket);
     // Only a peer that has failed has none. It comes to one more meeting at most, and the next ends with its cause.
@@ -105,23 +108,46 @@ void Link::find_peers(uint64_t ticket) {
 
 void Link::meet() {
   if (size() == 1) return;
-  *call_->acquire() = std::byte{0};
-  call_->post_to_all(1);
-  call_->receive();
-  call_->release();
+  *call_.acquire() = std::byte{0};
+  call_.post_to_all(1);
+  call_.receive();
+  call_.release();
 }
+
+void Link::post(Parts parts) {
+  assert(incoming_.empty());
+  for (int sender = 0; sender < size(); ++sender) incoming_.push_back(parts(sender, rank()));
+}
+
+const comm::Inbox& Link::receive() {
+  assert(inbox_ != nullptr);
+  int64_t filled = 0;
+  trade([&](int sender) {
+    std::byte* const place = inbox_ + std::exchange(filled, filled + incoming_[sender].size());
+    received_.at(sender) = place;
+    return place;
+  });
+  return received_;
+}
+
+// The sizes are those that were posted.
+void Link::deliver(int64_t /*bytes*/, Places places) { trade(places); }
 
 // A wait is for an event's latest recording. So each is queued after the meeting that follows that recording, and
 // before the meeting that precedes the next one.
-void Link::trade(FunctionRef<Transfer(int sender)> from) {
+void Link::trade(Places places) {
+  assert(std::ssize(incoming_) == size());
   queue_.record(*own_->filled);
   meet();
   for (int sender = 0; sender < size(); ++sender) {
-    const auto [bytes, to] = from(sender);
-    if (bytes.empty()) continue;
+    const Range bytes = incoming_[sender];
+    std::byte* const to = places(sender);
+    if (to == nullptr || bytes.empty()) continue;
+    assert(bytes.end <= all_[sender]->bytes);
     queue_.wait(*all_[sender]->filled);
     queue_.copy(to, all_[sender]->outbox.get() + bytes.begin, bytes.size());
   }
+  incoming_.clear();
   queue_.record(*own_->taken);
   meet();
   for (const auto& peer : all_) queue_.wait(*peer->taken);

@@ -13,17 +13,19 @@ bool has_fp8_product(DataType x, DataType weight, int capability) {
   return capability >= kFirstWithFp8 && is_fp8(x) && is_fp8(weight) && (x == e4m3 || weight == e4m3);
 }
 
+int64_t misalignment_of(const std::byte* address) {
+  return static_cast<int64_t>(reinterpret_cast<uintptr_t>(address) % kLineAlignment);
+}
+
 }  // namespace
 
-std::optional<Lines> Side::in_place(Range rows, int64_t depth) const {
-  const Matrix& codes = operand.codes;
+std::optional<Lines> Side::in_place(const Matrix& codes, Range rows, int64_t depth) const {
   const int64_t count = round_up(rows.size(), row_step);
   if (codes.type() != gemm_type || !codes.pitched() || depth > readable_depth || rows.begin + count > readable_rows)
     return std::nullopt;
   const std::byte* const first = codes.at(rows.begin, 0);
   const int64_t pitch = count == 1 ? depth : codes.pitch();
-  const bool aligned =
-      reinterpret_cast<uintptr_t>(first) % kLineAlignment == 0 && bytes_of(gemm_type, pitch) % kLineAlignment == 0;
+  const bool aligned = misalignment_of(first) == 0 && bytes_of(gemm_type, pitch) % kLineAlignment == 0;
   // Before CUDA 13.2, cuBLASLt may count the bytes between rows in 32 bits.
   if (!aligned || pitch < depth || bytes_of(gemm_type, pitch) > INT32_MAX) return std::nullopt;
   return Lines{first, gemm_type, count, pitch};
@@ -31,9 +33,11 @@ std::optional<Lines> Side::in_place(Range rows, int64_t depth) const {
 
 ProductPlan::ProductPlan(const ProductProblem& problem, int capability)
     : scaling(Scaling::none),
+      copies_column_scales(problem.column_scales &&
+                           !(is_layer_float(problem.column_scales.type()) && problem.column_scales.dense_rows())),
       depth(round_up(problem.k, kDepthStep)),
-      activations{{problem.activations, problem.activation_groups}, problem.m, problem.k, bfloat16, 1},
-      weights{{weight_codes(problem), problem.weight_groups}, problem.n, problem.k, bfloat16, kRowStep} {
+      activations{problem.m, problem.k, bfloat16, 1, misalignment_of(problem.activations.data())},
+      weights{problem.n, problem.k, bfloat16, kRowStep, misalignment_of(problem.weights.data)} {
   const bool mx = problem.weight_groups.format == kMxScales;
   const bool fp8 = !mx && has_fp8_product(problem.activations.type(), problem.weights.type, capability);
   if (fp8 || problem.integer()) {
@@ -49,8 +53,28 @@ ProductPlan::ProductPlan(const ProductProblem& problem, int capability)
   }
 }
 
-ChunkPlan plan_chunks(int64_t rows, int64_t columns, int64_t most_pieces) {
-  return {rows, columns, std::min(most_pieces, kMostRows * ceil_div(columns, kPieceColumns))};
+bool ProductPlan::is_aligned_as(const ProductProblem& problem) const {
+  return misalignment_of(problem.activations.data()) == activations.misalignment &&
+         misalignment_of(problem.weights.data) == weights.misalignment;
+}
+
+void ProductPlan::add_scratch(const ProductProblem& problem, const Chunk& chunk, ScratchLayout& layout) const {
+  const int64_t rows = round_up(chunk.rows.size(), activations.row_step);
+  const int64_t columns = round_up(chunk.columns.size(), weights.row_step);
+  if (!activations.in_place(problem.activations, chunk.rows, depth))
+    layout.need(Scratch::activations, bytes_of(activations.gemm_type, rows * depth));
+  if (!weights.in_place(weight_codes(problem), chunk.columns, depth))
+    layout.need(Scratch::weights, bytes_of(weights.gemm_type, columns * depth));
+  const auto need_floats = [&](Scratch part, int64_t count) { layout.need(part, bytes_of(float32, count)); };
+  need_floats(Scratch::totals, rows * columns);
+  if (copies_column_scales) need_floats(Scratch::weight_scales, problem.n);
+  if (scaling == Scaling::folded) layout.need(Scratch::extreme_flags, rows + columns);
+  if (scaling == Scaling::by_blocks) need_floats(Scratch::block_sums, rows * columns);
+  if (scaling == Scaling::in_gemm) {
+    const int64_t blocks = ceil_div(problem.k, kBlockSide);
+    need_floats(Scratch::activation_scales, rows * blocks);
+    need_floats(Scratch::weight_scales, ceil_div(columns, kBlockSide) * round_up(blocks, kBlockScalesStep));
+  }
 }
 
 View nz_view(const std::byte* data, DataType type, formats::Nz nz) {

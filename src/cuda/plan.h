@@ -5,7 +5,7 @@
 // multiple of kRowStep, as is the activations' with block scales.
 #pragma once
 
-#include "cuda/driver.h"
+#include "cuda/context.h"
 #include "problem/matmul.h"
 
 namespace qfuse::cuda {
@@ -28,27 +28,35 @@ enum class Scaling : uint8_t {
 
 // One side of a product, with the rows and columns that may be read. Beyond its own they hold zeros.
 struct Side {
-  Operand operand;
   int64_t readable_rows;
   int64_t readable_depth;
   DataType gemm_type;
   int64_t row_step;
+  int64_t misalignment;  // of the first byte
 
-  // The rows as they lie, if cuBLASLt can take them so.
-  [[nodiscard]] std::optional<Lines> in_place(Range rows, int64_t depth) const;
+  // The rows of `codes` as they lie, if cuBLASLt can take them so.
+  [[nodiscard]] std::optional<Lines> in_place(const Matrix& codes, Range rows, int64_t depth) const;
 };
 
+// It keeps no address, but which operands need a copy depends on how theirs are aligned.
 struct ProductPlan {
   ProductPlan(const ProductProblem& problem, int capability);
 
+  [[nodiscard]] bool is_aligned_as(const ProductProblem& problem) const;
+  // Makes room for all that Product::compute() uses for this chunk.
+  void add_scratch(const ProductProblem& problem, const Chunk& chunk, ScratchLayout& layout) const;
+
   Scaling scaling;
+  bool copies_column_scales;  // they are read for every row, so they should suit wide loads
   int64_t depth;
   Side activations;
   Side weights;
 };
 
-// The chunks of a result that is not empty. None has over kMostRows rows.
-ChunkPlan plan_chunks(int64_t rows, int64_t columns, int64_t most_pieces);
+// How many of the driver's `most_pieces` a chunk may have, so that none has over kMostRows rows.
+constexpr int64_t most_chunk_pieces(int64_t columns, int64_t most_pieces) {
+  return std::min(most_pieces, kMostRows * ceil_div(columns, kPieceColumns));
+}
 
 // As n rows of k, in any layout.
 Matrix weight_codes(const ProductProblem& problem);

@@ -1,26 +1,34 @@
 #include "cuda/product.h"
 
-namespace qfuse::cuda {
-namespace {
+#include <cassert>
 
-using enum DataType;
+namespace qfuse::cuda {
+
+using DataType::float32;
 
 OperandJob padded_copy(const Operand& source, const Chunk& area, std::byte* place, const Lines& lines) {
   return {source, area, dense_matrix(place, lines.type, lines.rows, lines.pitch), {{0, lines.rows}, {0, lines.pitch}}};
 }
 
-}  // namespace
-
-Product::Product(Context& context, const ProductProblem& problem)
+Product::Product(Context& context, const ProductPlan& plan, const ScratchLayout& layout, const ProductProblem& problem)
     : context_(context),
+      plan_(plan),
+      layout_(layout),
       problem_(problem),
-      plan_(problem, context.capability()),
-      column_scales_(problem.column_scales) {
-  // The epilogue reads these for every row, so they should suit its wide loads.
-  if (!column_scales_ || (is_layer_float(column_scales_.type()) && column_scales_.dense_rows())) return;
-  std::byte* const place = context.scratch(Scratch::weight_scales, bytes_of(float32, problem.n));
-  column_scales_ = dense_matrix(place, float32, 1, problem.n);
-  context.queue().launch(ScalesJob{{problem.column_scales}, {0, 1}, 1, problem.n, column_scales_, 1, problem.n});
+      activations_{problem.activations, problem.activation_groups},
+      weights_{weight_codes(problem), problem.weight_groups} {
+  assert(plan.is_aligned_as(problem));
+}
+
+// The first chunk makes any copy, for all of them.
+const Matrix& Product::column_scales() {
+  if (!plan_.copies_column_scales) return problem_.column_scales;
+  if (!copied_column_scales_) {
+    const int64_t n = problem_.n;
+    copied_column_scales_ = dense_matrix(scratch(Scratch::weight_scales), float32, 1, n);
+    context_.queue().launch(ScalesJob{{problem_.column_scales}, {0, 1}, 1, n, copied_column_scales_, 1, n});
+  }
+  return copied_column_scales_;
 }
 
 Partial Product::compute(const Chunk& chunk) {
@@ -29,13 +37,13 @@ Partial Product::compute(const Chunk& chunk) {
   uint8_t* extreme_columns = nullptr;
   if (plan_.scaling == Scaling::folded) {
     const int64_t flags = chunk.rows.size() + chunk.columns.size();
-    extreme_rows = reinterpret_cast<uint8_t*>(context_.scratch(Scratch::extreme_flags, flags));
+    extreme_rows = reinterpret_cast<uint8_t*>(scratch(Scratch::extreme_flags));
     extreme_columns = extreme_rows + chunk.rows.size();
     queue.fill(extreme_rows, 0, flags);
   }
-  Gemm gemm{lines_of(plan_.activations, chunk.rows, Scratch::activations, extreme_rows),
-            lines_of(plan_.weights, chunk.columns, Scratch::weights, extreme_columns), plan_.depth, nullptr};
-  gemm.totals = context_.scratch(Scratch::totals, bytes_of(float32, gemm.activations.rows * gemm.weights.rows));
+  Gemm gemm{lines_of(plan_.activations, activations_, chunk.rows, Scratch::activations, extreme_rows),
+            lines_of(plan_.weights, weights_, chunk.columns, Scratch::weights, extreme_columns), plan_.depth, nullptr};
+  gemm.totals = scratch(Scratch::totals);
   const Matrix totals = dense_matrix(gemm.totals, gemm.totals_type(), gemm.activations.rows, gemm.weights.rows);
 
   if (plan_.scaling == Scaling::in_gemm) {
@@ -46,19 +54,18 @@ Partial Product::compute(const Chunk& chunk) {
     queue.multiply(gemm);
   }
   if (plan_.scaling == Scaling::folded) {
-    queue.launch(ExtremeScalesJob{plan_.activations.operand, plan_.weights.operand, chunk, problem_.k, extreme_rows,
-                                  extreme_columns, totals});
+    queue.launch(ExtremeScalesJob{activations_, weights_, chunk, problem_.k, extreme_rows, extreme_columns, totals});
   }
-  return {totals, chunk, problem_.bias, column_scales_, problem_.row_scales};
+  return {totals, chunk, problem_.bias, column_scales(), problem_.row_scales};
 }
 
-Lines Product::lines_of(const Side& side, Range rows, Scratch part, uint8_t* extreme_rows) {
-  if (const auto lines = side.in_place(rows, plan_.depth)) return *lines;
+Lines Product::lines_of(const Side& side, const Operand& operand, Range rows, Scratch part, uint8_t* extreme_rows) {
+  if (const auto lines = side.in_place(operand.codes, rows, plan_.depth)) return *lines;
   const int64_t count = round_up(rows.size(), side.row_step);
-  std::byte* const place = context_.scratch(part, bytes_of(side.gemm_type, count * plan_.depth));
+  std::byte* const place = scratch(part);
   const Lines lines{place, side.gemm_type, count, plan_.depth};
-  OperandJob job = padded_copy(side.operand, {rows, {0, problem_.k}}, place, lines);
-  if (side.operand.groups) job.extreme_rows = extreme_rows;
+  OperandJob job = padded_copy(operand, {rows, {0, problem_.k}}, place, lines);
+  if (operand.groups) job.extreme_rows = extreme_rows;
   context_.queue().launch(job);
   return lines;
 }
@@ -66,24 +73,24 @@ Lines Product::lines_of(const Side& side, Range rows, Scratch part, uint8_t* ext
 void Product::multiply_with_block_scales(Gemm gemm, const Chunk& chunk) {
   const int64_t blocks = ceil_div(problem_.k, kBlockSide);
   const int64_t rows = gemm.activations.rows;
-  std::byte* const of_rows = context_.scratch(Scratch::activation_scales, bytes_of(float32, rows * blocks));
+  std::byte* const of_rows = scratch(Scratch::activation_scales);
   const Matrix by_block(View(of_rows, float32, {rows, blocks}, {1, rows}), 1);
   context_.queue().launch(ScalesJob{problem_.activation_groups, chunk.rows, 1, blocks, by_block, rows, blocks});
 
-  const int64_t tiles = ceil_div(chunk.columns.size(), kBlockSide);
+  const int64_t column_blocks = ceil_div(chunk.columns.size(), kBlockSide);
   const int64_t padded = round_up(blocks, kBlockScalesStep);
-  std::byte* const of_tiles = context_.scratch(Scratch::weight_scales, bytes_of(float32, tiles * padded));
+  std::byte* const of_columns = scratch(Scratch::weight_scales);
   context_.queue().launch(ScalesJob{problem_.weight_groups, chunk.columns, kBlockSide, blocks,
-                                    dense_matrix(of_tiles, float32, tiles, padded), tiles, padded});
+                                    dense_matrix(of_columns, float32, column_blocks, padded), column_blocks, padded});
 
   gemm.activation_scales = of_rows;
-  gemm.weight_scales = of_tiles;
+  gemm.weight_scales = of_columns;
   context_.queue().multiply(gemm);
 }
 
 void Product::multiply_by_blocks(const Gemm& whole, const Chunk& chunk, const Matrix& totals) {
   Gemm block = whole;
-  block.totals = context_.scratch(Scratch::block_sums, bytes_of(float32, whole.activations.rows * whole.weights.rows));
+  block.totals = scratch(Scratch::block_sums);
   const Matrix sums = dense_matrix(block.totals, float32, whole.activations.rows, whole.weights.rows);
   for (int64_t first = 0; first < problem_.k; first += kBlockSide) {
     block.activations.data = whole.activations.data + bytes_of(whole.activations.type, first);
@@ -93,21 +100,6 @@ void Product::multiply_by_blocks(const Gemm& whole, const Chunk& chunk, const Ma
     context_.queue().launch(
         AddBlockJob{problem_.activation_groups, problem_.weight_groups, chunk, first, sums, totals});
   }
-}
-
-PackedWeight pack(Context& context, const ProductProblem& problem, const View& scales) {
-  const Lines lines{nullptr, problem.weights.type, round_up(problem.n, kRowStep), round_up(problem.k, kDepthStep)};
-  const int64_t code_bytes = bytes_of(lines.type, lines.rows * lines.pitch);
-  const int64_t scale_count = product_of(scales.shape);
-  const int64_t bytes = code_bytes + bytes_of(scales.type, scale_count);
-  const Memory memory = context.driver().allocate(context.gpu(), bytes);
-  const View kept(memory.get() + code_bytes, scales.type, scales.shape, {}, scales.device);
-  context.run([&] {
-    context.queue().launch(
-        padded_copy({weight_codes(problem), {}}, {{0, problem.n}, {0, problem.k}}, memory.get(), lines));
-    context.queue().launch(CopyJob{Matrix(scales, scales.rank()), Matrix(kept, kept.rank()), 1, scale_count});
-  });
-  return {memory, bytes, {memory.get(), lines.type, Weights::Layout::packed, true, lines.pitch}, kept};
 }
 
 }  // namespace qfuse::cuda

@@ -20,6 +20,7 @@ struct ScalePackingProblem {
 struct NzConversionProblem {
   Matrix source;
   formats::Nz nz{};
+  std::byte* workspace = nullptr;  // holds the result until all of the source has been read
 };
 
 }  // namespace qfuse

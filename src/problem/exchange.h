@@ -1,7 +1,9 @@
-// The sum of the ranks' partial results.
+// The sum of the ranks' partial results, after a door has checked its arguments.
 #pragma once
 
+#include <algorithm>
 #include <type_traits>
+#include <vector>
 
 #include "problem/epilogue.h"
 
@@ -9,6 +11,40 @@ namespace qfuse {
 
 // The unit in which results travel, and which one FP8 scale covers: this many columns of one row.
 constexpr int64_t kPieceColumns = 128;
+
+// A rectangle of a result. On the wire its pieces follow each other row by row.
+struct Chunk {
+  Range rows;
+  Range columns;  // starts at a multiple of kPieceColumns
+
+  [[nodiscard]] constexpr int64_t pieces_per_row() const { return ceil_div(columns.size(), kPieceColumns); }
+  [[nodiscard]] constexpr Range pieces() const { return {0, rows.size() * pieces_per_row()}; }
+  [[nodiscard]] constexpr int64_t piece_at(int64_t row, int64_t column) const {
+    return (row - rows.begin) * pieces_per_row() + (column - columns.begin) / kPieceColumns;
+  }
+  [[nodiscard]] constexpr Chunk piece(int64_t index) const {
+    return {rows.slice(index / pieces_per_row(), 1), columns.slice(index % pieces_per_row(), kPieceColumns)};
+  }
+
+  // Calls `visit(first_piece, row, columns)` for runs of at most `most` of these pieces, each within one row.
+  template <typename Visit>
+  void for_each_run(Range some, int64_t most, const Visit& visit) const {
+    const int64_t per_row = pieces_per_row();
+    int64_t row = rows.begin + some.begin / per_row;
+    int64_t in_row = some.begin % per_row;
+    for (int64_t piece = some.begin; piece < some.end;) {
+      const int64_t count = std::min({most, some.end - piece, per_row - in_row});
+      const int64_t column = columns.begin + in_row * kPieceColumns;
+      visit(piece, row, Range{column, std::min(column + count * kPieceColumns, columns.end)});
+      piece += count;
+      in_row += count;
+      if (in_row == per_row) {
+        in_row = 0;
+        ++row;
+      }
+    }
+  }
+};
 
 enum class ExchangeKind : uint8_t { plain, int8, e4m3, e5m2 };
 enum class Reduction : uint8_t { sum, product, max, min };
@@ -35,12 +71,6 @@ struct ExchangeProblem {
   Reduction reduction = Reduction::sum;  // the low-bit exchanges only sum
   Matrix partial_scales{};               // the int8 exchange's steps before the sum: one row of `type`
   Matrix sum_scales{};                   // and after it
-
-  // An FP8 piece is its fp32 scale and then its codes.
-  [[nodiscard]] constexpr int64_t piece_bytes() const {
-    if (kind == ExchangeKind::plain) return bytes_of(type, kPieceColumns);
-    return kind == ExchangeKind::int8 ? kPieceColumns : kPieceColumns + bytes_of(DataType::float32);
-  }
 };
 
 // A rank that is alone has nothing to add, but still shows a low-bit exchange's rounding.
@@ -58,5 +88,14 @@ struct AllReduceProblem {
 
 // For `count` neighbouring elements, with the plain exchange.
 AllReduceProblem dense_all_reduce(DataType type, Reduction reduction, int64_t count, const void* input, void* output);
+
+// Samples of the partial results, and the int8 exchange's scales for them.
+struct CalibrationProblem {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  std::vector<Matrix> partials;  // of the scales' type
+  Matrix partial_scales;
+  Matrix sum_scales;
+};
 
 }  // namespace qfuse

@@ -58,12 +58,14 @@ struct QuantizedMatrix {
   bool padded = false;  // a row of MX scales ends in one that covers nothing
 };
 
-// From values to codes and scales, or back.
+// From values to codes and scales, and below that the way back.
 struct QuantizeProblem {
   int64_t rows = 0;
   int64_t columns = 0;
   Matrix values;
   QuantizedMatrix quantized;
 };
+
+struct DequantizeProblem : QuantizeProblem {};
 
 }  // namespace qfuse

@@ -3,7 +3,7 @@
 
 #include "aclnnop/aclnn_trans_quant_param_v2.h"
 #include "cuda/gpus.h"
-#include "cuda/reach.h"
+#include "devices/devices.h"
 #include "support/cann.h"
 
 namespace support {
@@ -47,7 +47,8 @@ TEST(OnGpuRuntime, DevicesAreDealtOutToTheGpus) {
   ASSERT_EQ(aclInit(nullptr), ACL_SUCCESS) << recent_error();
   for (int device = 0; device < 3; ++device) {
     ASSERT_EQ(aclrtSetDevice(device), ACL_SUCCESS);
-    EXPECT_EQ(qfuse::cuda::gpu_holding(DeviceWords({1}).data), device % qfuse::cuda::driver().gpu_count());
+    EXPECT_EQ(qfuse::devices::backend_for(qfuse::Device::Kind::cuda).holder_of(DeviceWords({1}).data),
+              device % qfuse::cuda::driver().gpu_count());
     size_t free = 0;
     size_t total = 0;
     ASSERT_EQ(aclrtGetMemInfo(ACL_HBM_MEM, &free, &total), ACL_SUCCESS);

@@ -1,6 +1,7 @@
 // The choice of types, padding and scaling for cuBLASLt, and what happens without a GPU.
 #include "cuda/plan.h"
 
+#include "exchange/schedule.h"
 #include "qfuse/info.h"
 #include "support/cann.h"
 #include "support/environment.h"
@@ -57,8 +58,8 @@ TEST(GpuPlan, LeavesBlockScalesToCublasLtOnlyOnHopper) {
 TEST(GpuPlan, CopiesOnlyWhatIsRaggedOrMisplaced) {
   const auto in_place = [](const qfuse::ProductProblem& problem) {
     const ProductPlan plan(problem, 90);
-    return std::pair(plan.activations.in_place({0, problem.m}, plan.depth).has_value(),
-                     plan.weights.in_place({0, problem.n}, plan.depth).has_value());
+    return std::pair(plan.activations.in_place(problem.activations, {0, problem.m}, plan.depth).has_value(),
+                     plan.weights.in_place(qfuse::cuda::weight_codes(problem), {0, problem.n}, plan.depth).has_value());
   };
   constexpr DataType kInt8 = DataType::int8;
   EXPECT_EQ(in_place(product_of(kInt8, kInt8, {7, 48, 24})), std::pair(true, true));
@@ -86,11 +87,14 @@ TEST(GpuPlan, CopiesOnlyWhatIsRaggedOrMisplaced) {
   EXPECT_EQ(in_place(problem), std::pair(false, true));
 }
 
-TEST(GpuPlan, CutsATallResultIntoBandsThatCublasLtTakes) {
-  constexpr int64_t kPieces = 4096 * 4096 / qfuse::kPieceColumns;
+TEST(GpuPlan, CutsATallResultIntoChunksThatCublasLtTakes) {
+  const auto chunks = [](int64_t rows, int64_t columns) {
+    constexpr int64_t kPieces = 4096 * 4096 / qfuse::kPieceColumns;
+    return qfuse::exchange::Chunks(rows, columns, qfuse::cuda::most_chunk_pieces(columns, kPieces));
+  };
   for (const int64_t columns : {1, 128, 129, 512, 100000})
-    EXPECT_LE(qfuse::cuda::plan_chunks(131072, columns, kPieces)[0].rows.size(), qfuse::cuda::kMostRows) << columns;
-  EXPECT_EQ(qfuse::cuda::plan_chunks(4096, 4096, kPieces).count(), 1);
+    EXPECT_LE(chunks(131072, columns)[0].rows.size(), qfuse::cuda::kMostRows) << columns;
+  EXPECT_EQ(chunks(4096, 4096).count(), 1);
 }
 
 TEST(WithoutGpu, BothDoorsSaySo) {

@@ -1,6 +1,8 @@
 // Whole programs on the native API, short of memory or threads at every point.
 #include <gtest/gtest.h>
 
+#include "devices/devices.h"
+#include "faults/requests.h"
 #include "faults/shortage.h"
 #include "qfuse/qfuse.h"
 #include "support/environment.h"
@@ -85,6 +87,34 @@ void try_native_program(Shortage shortage) {
 TEST(NativeFaults, AnyOneAllocationMayFail) { try_native_program(Shortage::memory_once); }
 TEST(NativeFaults, MemoryMayRunOutForGood) { try_native_program(Shortage::memory_lasting); }
 TEST(NativeFaults, AnyThreadMayFailToStart) { try_native_program(Shortage::thread); }
+
+TEST(NativeFaults, AMatmulNeedsNoMemoryButThePlansScratch) {
+  constexpr int64_t kRows = 9, kDepth = 300, kColumns = 40;
+  const std::vector<int8_t> ones(kColumns * kDepth, 1);
+  std::array<float, kRows * kColumns> output{};
+  qfuse::MatmulProblem problem;
+  problem.product.m = kRows;
+  problem.product.k = kDepth;
+  problem.product.n = kColumns;
+  problem.product.activations = {View(ones.data(), DataType::int8, {kRows, kDepth}), 1};
+  problem.product.weights = {reinterpret_cast<const std::byte*>(ones.data()), DataType::int8,
+                             qfuse::Weights::Layout::lines, true, kDepth};
+  problem.epilogue.output = {View(output.data(), DataType::float32, {kRows, kColumns}), 1};
+  const auto engine = qfuse::devices::backend_for(qfuse::Device::Kind::cpu).open({});
+
+  const int64_t before = memory_requests.made;
+  const auto plan = engine->plan(problem, nullptr);
+  const int64_t planned = memory_requests.made;
+  engine->reserve(plan.scratch_bytes());
+  const int64_t reserved = memory_requests.made;
+  plan.enqueue(problem);
+  engine->wait();
+  const int64_t finished = memory_requests.made;
+  EXPECT_EQ(planned, before);
+  EXPECT_EQ(reserved, planned + 1);
+  EXPECT_EQ(finished, reserved);
+  EXPECT_EQ(output.back(), kDepth);
+}
 
 TEST(NativeFaults, AnyAllocationOfAMeetingMayFail) {
   // The other rank waits for one that failed until this is over. On a busy machine a sound meeting may miss it too.

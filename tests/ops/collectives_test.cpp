@@ -1,6 +1,7 @@
 // HCCL's plain collectives, on each transport.
 #include <cmath>
 
+#include "core/data_type.h"
 #include "support/cann.h"
 #include "support/launch.h"
 
@@ -14,7 +15,7 @@ constexpr std::array kHcclTypes{DataType::int8,    DataType::int16,  DataType::i
                                 DataType::float32, DataType::int64,  DataType::uint64,  DataType::uint8,
                                 DataType::uint16,  DataType::uint32, DataType::float64, DataType::bfloat16};
 
-bool is_float(DataType type) { return type <= DataType::float64; }
+bool is_float(DataType type) { return qfuse::is_layer_float(type) || type == DataType::float64; }
 
 Array input_of(int rank, DataType type, int64_t count) {
   Random random(rank);
@@ -31,7 +32,7 @@ double combined(double a, double b, HcclReduceOp op) {
 }
 
 Array reduced(int ranks, DataType type, int64_t count, HcclReduceOp op) {
-  const DataType steps = type <= DataType::bfloat16 ? DataType::float32 : DataType::float64;
+  const DataType steps = qfuse::is_layer_float(type) ? DataType::float32 : DataType::float64;
   Array result = input_of(0, type, count);
   for (int rank = 1; rank < ranks; ++rank) {
     std::ranges::transform(result.values, input_of(rank, type, count).values, result.values.begin(),

@@ -11,18 +11,20 @@ ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("QFUSE_BUILD", ROOT / "build/release"))
 
 BASE = {"qfuse", "core", "formats", "problem"}
-BELOW_DOORS = BASE | {"cpu", "comm", "cuda", "ops"}
+INTERFACE = BASE | {"comm", "exchange", "backend"}
 MAY_INCLUDE = {
     "include/qfuse": {"qfuse"},
     "src/formats": {"qfuse", "formats"},
     "src/core": {"qfuse", "formats", "core"},
     "src/problem": BASE,
-    "src/cpu": BASE | {"cpu"},
     "src/comm": BASE | {"comm"},
-    "src/cuda": BASE | {"comm", "cuda"},
-    "src/ops": BELOW_DOORS,
-    "src/api": BELOW_DOORS | {"api"},
-    "src/cann": BELOW_DOORS | {"cann"},
+    "src/exchange": BASE | {"comm", "exchange"},
+    "src/backend": INTERFACE,
+    "src/cpu": INTERFACE | {"cpu"},
+    "src/cuda": INTERFACE | {"cuda"},
+    "src/devices": INTERFACE | {"cpu", "cuda", "devices"},
+    "src/api": INTERFACE | {"devices", "api"},
+    "src/cann": INTERFACE | {"devices", "cann"},
     "python/bindings": BASE,
     "examples": {"qfuse"},
     "tests/reference": {"qfuse"},
@@ -43,6 +45,12 @@ def test_a_folder_includes_only_the_layers_below_it(folder):
     forbidden = (LAYERS | {".."}) - MAY_INCLUDE[folder]
     includes = [(path, first) for path in files for first in re.findall(r'#include ["<]([\w.]+)/', path.read_text())]
     assert [(str(path.relative_to(ROOT)), first) for path, first in includes if first in forbidden] == []
+
+
+def test_no_header_of_devices_brings_a_back_end_into_the_doors():
+    headers = list((ROOT / "src/devices").glob("*.h"))
+    assert headers
+    assert [path.name for path in headers if re.search(r'#include "(cpu|cuda)/', path.read_text())] == []
 
 
 def test_each_build_of_the_kernels_defines_functions_only_in_its_own_namespace():

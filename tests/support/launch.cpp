@@ -8,7 +8,7 @@
 #include <sstream>
 #include <thread>
 
-#include "api/state.h"
+#include "api/call.h"
 #include "comm/groups.h"
 #include "support/cann.h"
 #include "support/environment.h"

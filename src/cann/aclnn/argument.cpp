@@ -3,7 +3,6 @@
 #include "cann/data_types.h"
 #include "cann/runtime/devices.h"
 #include "cann/runtime/memory.h"
-#include "cuda/reach.h"
 
 namespace qfuse::cann {
 
@@ -45,7 +44,7 @@ void Argument::check_memory() {
   expect_data_for(end);
   check_room(view().data, bytes_of(type(), std::max<int64_t>(end.value(), 0)), name());
   skip(offset);
-  if (devices_are_gpus()) cuda::expect_in_reach(view().data, name(), std::nullopt);
+  chosen_backend().expect_in_reach(view().data, name(), std::nullopt);
 }
 
 }  // namespace qfuse::cann

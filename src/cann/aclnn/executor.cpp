@@ -4,7 +4,6 @@
 #include "cann/runtime/devices.h"
 #include "cann/runtime/memory.h"
 #include "core/cores.h"
-#include "cuda/reach.h"
 
 namespace qfuse::cann {
 namespace {
@@ -30,18 +29,20 @@ class Executor {
     }
     if (!std::ranges::equal(tensors_, planned_addresses_, {}, address_of)) replan();
     const auto target = find_stream(stream);
-    if (const auto gpu = target->gpu()) expect_on(*gpu, workspace);
+    expect_in_reach_of(target->device(), workspace);
     plan_.queue(*target, static_cast<std::byte*>(workspace));
   }
 
  private:
   static void* address_of(const Tensor& tensor) { return tensor ? tensor.address->load() : nullptr; }
 
-  // The first phase has refused the host's memory, but could not know on which GPU the work would run.
-  void expect_on(int gpu, const void* workspace) const {
-    if (plan_.workspace_bytes > 0) cuda::expect_in_reach(workspace, "workspace", gpu);
+  // The first phase has refused memory that no device can use, but could not know on which the work would run.
+  void expect_in_reach_of(Device device, const void* workspace) const {
+    const backend::Backend& owner = devices::backend_for(device.kind);
+    if (plan_.workspace_bytes > 0) owner.expect_in_reach(workspace, "workspace", device.index);
     for (const void* address : planned_addresses_) {
-      if (address != nullptr && cuda::gpu_holding(address)) cuda::expect_in_reach(address, "a tensor of executor", gpu);
+      if (address != nullptr && owner.holder_of(address))
+        owner.expect_in_reach(address, "a tensor of executor", device.index);
     }
   }
 
@@ -99,11 +100,11 @@ aclnnStatus second_phase(const char* operation, void* workspace, uint64_t size, 
   });
 }
 
-Plan local_plan(std::function<void(const ops::Processor&, std::byte* workspace)> work, int64_t workspace_bytes) {
+Plan local_plan(std::function<void(backend::Engine&, std::byte* workspace)> work, int64_t workspace_bytes) {
   const auto queue = [work = std::move(work)](Stream& stream, std::byte* workspace) {
-    stream.push({.run = [work, workspace, threads = thread_share()](const ops::Processor& processor) {
-      processor.cpu.set_threads(threads);
-      work(processor, workspace);
+    stream.push({.run = [work, workspace, threads = thread_share()](backend::Engine& engine) {
+      engine.set_threads(threads);
+      work(engine, workspace);
     }});
   };
   return {queue, workspace_bytes};

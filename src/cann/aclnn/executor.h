@@ -33,6 +33,6 @@ aclnnStatus second_phase(const char* operation, void* workspace, uint64_t size, 
                          aclrtStream stream);
 
 // A plan for work that needs no other rank.
-Plan local_plan(std::function<void(const ops::Processor&, std::byte* workspace)> work, int64_t workspace_bytes = 0);
+Plan local_plan(std::function<void(backend::Engine&, std::byte* workspace)> work, int64_t workspace_bytes = 0);
 
 }  // namespace qfuse::cann

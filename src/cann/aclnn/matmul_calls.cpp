@@ -66,8 +66,8 @@ Plan plan_for(const MatmulProblem& checked, const std::weak_ptr<Rank>& member) {
   return {[member, problem = std::make_shared<const MatmulProblem>(checked)](Stream& stream, std::byte* /*workspace*/) {
     const auto rank = member.lock();
     require(rank != nullptr, "the communicator that group named has been destroyed since the first phase");
-    rank->queue(stream, [problem](const ops::Processor& processor, comm::Communicator& communicator) {
-      processor.matmul_all_reduce(&communicator, *problem);
+    rank->queue(stream, [problem](backend::Engine& engine, comm::Communicator& communicator) {
+      engine.run(*problem, &communicator);
     });
   }};
 }

@@ -47,8 +47,7 @@ aclnnStatus aclnnAddLayerNormQuantGetWorkspaceSize(const aclTensor* x1, const ac
     phase.plan(tensors, [options](std::span<const Tensor> t) {
       const auto problem = std::make_shared<const NormProblem>(check_norm(
           {t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8], t[9], t[10], t[11], t[12], t[13]}, options));
-      return local_plan(
-          [problem](const ops::Processor& processor, std::byte* /*workspace*/) { processor.add_norm_quant(*problem); });
+      return local_plan([problem](backend::Engine& engine, std::byte* /*workspace*/) { engine.run(*problem); });
     });
   });
 }

@@ -43,8 +43,8 @@ Plan plan_conversion(std::span<const Tensor> tensors) {
   const Nz nz{weight.shape()[0], weight.shape()[1]};
   check_room(weight.view().data, nz.bytes(), "weight, padded for NZ as aclnnCalculateMatmulWeightSizeV2 says,");
   return local_plan(
-      [problem = NzConversionProblem{weight.matrix(1), nz}](const ops::Processor& processor, std::byte* workspace) {
-        processor.convert_to_nz(problem, workspace);
+      [source = weight.matrix(1), nz](backend::Engine& engine, std::byte* workspace) {
+        engine.run(NzConversionProblem{source, nz, workspace});
       },
       nz.bytes());
 }

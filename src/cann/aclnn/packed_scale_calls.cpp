@@ -39,8 +39,7 @@ Plan plan_packing(std::span<const Tensor> tensors, PackedScale::Rounding roundin
 
   const ScalePackingProblem problem{length, as_row(scale, length), as_row(offset, length), out.matrix(out.rank()),
                                     rounding};
-  return local_plan(
-      [problem](const ops::Processor& processor, std::byte* /*workspace*/) { processor.pack_scales(problem); });
+  return local_plan([problem](backend::Engine& engine, std::byte* /*workspace*/) { engine.run(problem); });
 }
 
 void plan(const FirstPhase& phase, const aclTensor* scale, const aclTensor* offset, int64_t mode,

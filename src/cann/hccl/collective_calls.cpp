@@ -2,7 +2,6 @@
 #include "cann/hccl/rank.h"
 #include "cann/runtime/devices.h"
 #include "cann/runtime/memory.h"
-#include "cuda/reach.h"
 #include "hccl/hccl.h"
 
 using namespace qfuse;
@@ -71,11 +70,14 @@ HcclResult queue(const char* function, HcclComm comm, aclrtStream stream, Array 
     const auto* from = static_cast<const std::byte*>(send.data);
     auto* to = static_cast<std::byte*>(const_cast<void*>(receive.data));
     const auto target = find_stream(stream);
+    const Device device = target->device();
     for (const Array& array : {send, receive}) {
-      if (target->gpu() && call.columns > 0) cuda::expect_in_reach(array.data, array.name, target->gpu());
+      if (call.columns > 0) devices::backend_for(device.kind).expect_in_reach(array.data, array.name, device.index);
     }
-    rank->queue(*target, [=](const ops::Processor& processor, comm::Communicator& communicator) {
-      processor.run_collective(communicator, call, from, to);
+    rank->queue(*target, [=](backend::Engine& engine, comm::Communicator& communicator) {
+      if (call.operation == Operation::all_reduce)
+        return engine.run(dense_all_reduce(call.type, call.reduction, call.columns, from, to), communicator);
+      engine.run(exchange::CollectiveProblem{call, from, to}, communicator);
     });
   });
 }

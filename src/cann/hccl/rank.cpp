@@ -18,9 +18,9 @@ void Rank::queue(Stream& stream, Work work) {
   const std::lock_guard lock(queue_mutex_);
   const uint64_t turn = turns_given_;
   stream.push({.run =
-                   [self = shared_from_this(), turn, threads, work = std::move(work)](const ops::Processor& processor) {
-                     processor.cpu.set_threads(threads);
-                     self->in_turn(turn, [&] { work(processor, *self->communicator_); });
+                   [self = shared_from_this(), turn, threads, work = std::move(work)](backend::Engine& engine) {
+                     engine.set_threads(threads);
+                     self->in_turn(turn, [&] { self->run(work, engine); });
                    },
                // The task's `run` keeps this rank alive.
                .drop =
@@ -29,6 +29,16 @@ void Rank::queue(Stream& stream, Work work) {
                              [&] { communicator_->abandon("earlier work on its stream failed: ", cause.what()); });
                    }});
   ++turns_given_;
+}
+
+// Work can fail before it reaches the communicator, as for want of scratch memory. The peers must not wait for it.
+void Rank::run(const Work& work, backend::Engine& engine) {
+  try {
+    work(engine, *communicator_);
+  } catch (const std::exception& error) {
+    communicator_->abandon(error.what());
+    throw;
+  }
 }
 
 void Rank::in_turn(uint64_t turn, FunctionRef<void()> body) {

@@ -10,7 +10,7 @@ namespace qfuse::cann {
 // Queued work shares ownership, so the rank leaves its group only once its handle is destroyed and that work is over.
 class Rank : public std::enable_shared_from_this<Rank> {
  public:
-  using Work = std::function<void(const ops::Processor&, comm::Communicator&)>;
+  using Work = std::function<void(backend::Engine&, comm::Communicator&)>;
 
   explicit Rank(std::unique_ptr<comm::Communicator> communicator) : communicator_(std::move(communicator)) {}
 
@@ -19,6 +19,7 @@ class Rank : public std::enable_shared_from_this<Rank> {
   void queue(Stream& stream, Work work);
 
  private:
+  void run(const Work& work, backend::Engine& engine);
   void in_turn(uint64_t turn, FunctionRef<void()> body);
 
   std::unique_ptr<comm::Communicator> communicator_;

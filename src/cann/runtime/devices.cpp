@@ -1,8 +1,6 @@
 #include "cann/runtime/devices.h"
 
 #include "cann/handles.h"
-#include "cpu/kernel_table.h"
-#include "cuda/gpus.h"
 
 namespace qfuse::cann {
 namespace {
@@ -34,14 +32,11 @@ std::shared_ptr<DeviceContext> find_context(aclrtContext handle) {
 }
 
 aclrtContext create_context(int32_t device, bool is_default) {
-  return Contexts::get().add(std::shared_ptr<DeviceContext>(new DeviceContext{device, gpu_of(device), is_default}));
+  const Device place{settings().backend, device % chosen_backend().device_count()};
+  return Contexts::get().add(std::shared_ptr<DeviceContext>(new DeviceContext{device, place, is_default}));
 }
 
 }  // namespace
-
-std::optional<int> gpu_of(int32_t device) {
-  return devices_are_gpus() ? std::optional(device % cuda::driver().gpu_count()) : std::nullopt;
-}
 
 void refuse_handle(std::string_view name) {
   throw RuntimeError(ACL_ERROR_RT_INVALID_HANDLE, name, " was destroyed, or was not made by this process");
@@ -60,7 +55,7 @@ std::shared_ptr<DeviceContext> current_context() {
 }
 
 aclrtStream create_stream(const DeviceContext& context) {
-  return Streams::get().add(std::make_shared<OwnedStream>(context, cpu::kernels_in_force()));
+  return Streams::get().add(std::make_shared<OwnedStream>(context));
 }
 
 std::shared_ptr<Stream> find_stream(aclrtStream handle) {

@@ -6,25 +6,23 @@
 
 #include "cann/runtime/stream.h"
 #include "cann/status.h"
-#include "core/settings.h"
+#include "devices/devices.h"
 
 namespace qfuse::cann {
 
-inline bool devices_are_gpus() { return settings().backend == Device::Kind::cuda; }
-// Nothing on the CPU. Throws if a GPU is asked for and there is none.
-std::optional<int> gpu_of(int32_t device);
+// The one that QFUSE_BACKEND names.
+inline const backend::Backend& chosen_backend() { return devices::backend_for(settings().backend); }
 
 struct DeviceContext {
   int32_t device;
-  std::optional<int> gpu;
+  Device place;  // where its work runs and its memory lies
   bool is_default;
   std::mutex mutex{};
   aclrtStream default_stream = nullptr;  // made when first used
 };
 
 struct OwnedStream {
-  OwnedStream(const DeviceContext& owner, const cpu::Kernels& kernels)
-      : context(&owner), device(owner.device), stream(kernels, owner.gpu) {}
+  explicit OwnedStream(const DeviceContext& owner) : context(&owner), device(owner.device), stream(owner.place) {}
 
   const DeviceContext* context;  // only compared
   int32_t device;

@@ -1,7 +1,6 @@
 // Events: points in a stream's work that threads and other streams can wait for.
 #include "cann/handles.h"
 #include "cann/runtime/devices.h"
-#include "cuda/context.h"
 
 using namespace qfuse;
 using namespace qfuse::cann;
@@ -16,12 +15,10 @@ class Mark {
     reached_ = true;
     signal_.notify();
   }
-  // A GPU's own clock is finer than the host's view of it.
-  void reach_on(const cuda::Context& gpu) try {
-    auto event = gpu.driver().make_event(gpu.gpu());
-    gpu.run([&] { gpu.queue().record(*event); });
-    gpu_ = gpu.gpu();
-    event_ = std::move(event);
+  // A device's own clock is finer than the host's view of it.
+  void reach_on(backend::Engine& engine) try {
+    event_ = engine.mark_time();
+    device_ = engine.device();
     reach();
   } catch (...) {
     reach();
@@ -32,14 +29,14 @@ class Mark {
   }
   [[nodiscard]] bool reached() const { return reached_; }
   [[nodiscard]] float milliseconds_since(const Mark& start) const {
-    if (gpu_ && gpu_ == start.gpu_) return event_->milliseconds_since(*start.event_);
+    if (event_ && start.event_ && device_ == start.device_) return event_->milliseconds_since(*start.event_);
     return std::chrono::duration<float, std::milli>(time_ - start.time_).count();
   }
 
  private:
   Clock::time_point time_;
-  std::optional<int> gpu_;
-  std::unique_ptr<cuda::Event> event_;
+  Device device_;
+  std::unique_ptr<backend::Event> event_;
   std::atomic<bool> reached_{false};
   Signal signal_;
 };
@@ -88,9 +85,7 @@ aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) {
   return acl_call(__func__, [&] {
     const auto recorded = find_event(event, "event");
     const auto mark = std::make_shared<Mark>();
-    const auto reach = [mark](const ops::Processor& processor) {
-      processor.gpu == nullptr ? mark->reach() : mark->reach_on(*processor.gpu);
-    };
+    const auto reach = [mark](backend::Engine& engine) { mark->reach_on(engine); };
     find_stream(stream)->push({.run = reach, .drop = [mark](const std::exception& /*cause*/) { mark->reach(); }});
     const std::lock_guard lock(recorded->mutex);
     recorded->latest = mark;
@@ -101,7 +96,7 @@ aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event) {
   return acl_call(__func__, [&] {
     const auto mark = latest_mark(event);
     const auto waiter = find_stream(stream);
-    if (mark) waiter->push({.run = [mark](const ops::Processor& /*processor*/) { mark->wait(); }});
+    if (mark) waiter->push({.run = [mark](backend::Engine& /*engine*/) { mark->wait(); }});
   });
 }
 

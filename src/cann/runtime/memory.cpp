@@ -1,11 +1,7 @@
 #include "cann/runtime/memory.h"
 
-#include <unistd.h>
-
 #include "cann/handles.h"
-#include "cann/runtime/bytes.h"
 #include "cann/runtime/devices.h"
-#include "cuda/gpus.h"
 
 namespace qfuse::cann {
 namespace {
@@ -22,21 +18,18 @@ struct Blocks {
 
 enum class Side : uint8_t { device, host };
 
-std::shared_ptr<std::byte> new_memory(std::optional<int> gpu, Side side, int64_t size) {
-  if (!gpu) return shared_buffer(size);
-  return side == Side::device ? cuda::driver().allocate(*gpu, size) : cuda::driver().allocate_pinned(*gpu, size);
-}
-
 void allocate(void** result, size_t size, std::string_view name, Side side) {
   not_null(result, name);
   require(size > 0, "size is 0, but must be at least 1");
-  const std::optional<int> gpu = current_context()->gpu;
+  const Device place = current_context()->place;
+  const backend::Backend& owner = devices::backend_for(place.kind);
   Block block{nullptr, static_cast<int64_t>(size)};
   try {
-    block.memory = new_memory(gpu, side, block.size);
+    block.memory =
+        side == Side::device ? owner.allocate(place.index, block.size) : owner.allocate_shared(place.index, block.size);
   } catch (const std::bad_alloc&) {
     throw RuntimeError(ACL_ERROR_RT_MEMORY_ALLOCATION, "size is ", size, ", which is more than the ",
-                       gpu && side == Side::device ? "GPU" : "host", " has to give");
+                       owner.has_own_memory() && side == Side::device ? "GPU" : "host", " has to give");
   }
   auto& blocks = process_wide<Blocks>();
   const std::lock_guard lock(blocks.mutex);
@@ -55,7 +48,7 @@ void release(void* start, std::string_view name) {
   lock.unlock();
   // Queued work may still use the block, so each busy stream keeps it until that work is over.
   for (const auto& [handle, owned] : Registry<OwnedStream>::get().all()) {
-    if (!owned->stream.idle()) owned->stream.push({.run = [block](const ops::Processor& /*processor*/) {}});
+    if (!owned->stream.idle()) owned->stream.push({.run = [block](backend::Engine& /*engine*/) {}});
   }
   lock.lock();
   blocks.by_start.erase(start);  // Last, so that after a failure the block is still there for that work.
@@ -87,7 +80,7 @@ bool check_copy(void* to, size_t most, const void* from, size_t count, int kind)
 }
 
 // Other memory than blocks may be gone once the call returns, so work on it is awaited.
-void queue_bytes(aclrtStream handle, bool only_blocks, std::function<void(const ops::Processor&)> work) {
+void queue_bytes(aclrtStream handle, bool only_blocks, std::function<void(backend::Engine&)> work) {
   const auto stream = find_stream(handle);
   Task task{.run = std::move(work)};
   if (only_blocks) {
@@ -110,7 +103,7 @@ std::optional<int64_t> room_in_block(const void* address) {
   const int64_t room =
       found->second.size - (reinterpret_cast<intptr_t>(address) - reinterpret_cast<intptr_t>(found->first));
   // The host's allocator keeps a header between blocks, so there an address just at the end cannot be anybody else's.
-  return room > 0 || (room == 0 && !devices_are_gpus()) ? std::optional(room) : std::nullopt;
+  return room > 0 || (room == 0 && !chosen_backend().has_own_memory()) ? std::optional(room) : std::nullopt;
 }
 
 void check_room(const void* address, int64_t bytes, std::string_view name) {
@@ -128,14 +121,11 @@ aclError aclrtGetMemInfo(aclrtMemAttr /*attr*/, size_t* free, size_t* total) {
   return acl_call(__func__, [&] {
     not_null(free, "free");
     not_null(total, "total");
-    if (const auto gpu = devices_are_gpus() ? current_context()->gpu : std::nullopt) {
-      const cuda::MemoryUse use = cuda::driver().memory_use(*gpu);
-      *total = use.total;
-      *free = use.free;
-      return;
-    }
-    *total = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    *free = sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    // Where all devices share the host's memory, the answer needs no context.
+    const Device place = chosen_backend().has_own_memory() ? current_context()->place : Device{};
+    const backend::MemoryUse use = devices::backend_for(place.kind).memory_use(place.index);
+    *total = use.total;
+    *free = use.free;
   });
 }
 
@@ -159,7 +149,7 @@ aclError aclrtMemcpy(void* dst, size_t destMax, const void* src, size_t count, a
   return acl_call(__func__, [&] {
     if (count == 0) return;
     check_copy(dst, destMax, src, count, kind);
-    copy_bytes(nullptr, dst, src, count);
+    chosen_backend().copy(dst, src, static_cast<int64_t>(count));
   });
 }
 
@@ -168,7 +158,7 @@ aclError aclrtMemcpyAsync(void* dst, size_t destMax, const void* src, size_t cou
   return acl_call(__func__, [&] {
     if (count == 0) return;
     queue_bytes(stream, check_copy(dst, destMax, src, count, kind),
-                [=](const ops::Processor& processor) { copy_bytes(processor.gpu, dst, src, count); });
+                [=](backend::Engine& engine) { engine.copy(dst, src, static_cast<int64_t>(count)); });
   });
 }
 
@@ -176,7 +166,7 @@ aclError aclrtMemset(void* devPtr, size_t maxCount, int32_t value, size_t count)
   return acl_call(__func__, [&] {
     if (count == 0) return;
     check_destination(devPtr, "devPtr", maxCount, "maxCount", count);
-    fill_bytes(nullptr, devPtr, value, count);
+    chosen_backend().fill(devPtr, value, static_cast<int64_t>(count));
   });
 }
 
@@ -185,6 +175,6 @@ aclError aclrtMemsetAsync(void* devPtr, size_t maxCount, int32_t value, size_t c
     if (count == 0) return;
     check_destination(devPtr, "devPtr", maxCount, "maxCount", count);
     queue_bytes(stream, true,
-                [=](const ops::Processor& processor) { fill_bytes(processor.gpu, devPtr, value, count); });
+                [=](backend::Engine& engine) { engine.fill(devPtr, value, static_cast<int64_t>(count)); });
   });
 }

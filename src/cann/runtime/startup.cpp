@@ -3,8 +3,7 @@
 #include "cann/chip_profiles.h"
 #include "cann/handles.h"
 #include "cann/status.h"
-#include "cpu/kernel_table.h"
-#include "cuda/gpus.h"
+#include "devices/devices.h"
 
 using namespace qfuse;
 using namespace qfuse::cann;
@@ -27,8 +26,7 @@ aclError aclInit(const char* /*configPath*/) {
       throw RuntimeError(ACL_ERROR_REPEAT_INITIALIZE, "the runtime is initialised already");
     }
     const Settings chosen = read_settings();
-    if (chosen.backend == Device::Kind::cuda) cuda::driver();
-    cpu::adopt_kernels(cpu::kernels_for(chosen.isa));
+    devices::prepare(chosen);
     adopt_settings(chosen);
     lifetime.stage = Lifetime::Stage::initialised;
   });

@@ -1,25 +1,23 @@
+// Streams, and the C calls on them.
 #include "cann/runtime/stream.h"
 
 #include <cfenv>
 #include <utility>
 
+#include "cann/handles.h"
+#include "cann/runtime/devices.h"
 #include "core/threads.h"
-#include "cuda/context.h"
 
 namespace qfuse::cann {
 
-Stream::Stream(const cpu::Kernels& kernels, std::optional<int> gpu)
-    : cpu_(kernels, 1),
-      gpu_(gpu ? std::make_unique<cuda::Context>(*gpu, std::nullopt) : nullptr),
-      worker_(start_thread([this] { serve(); })) {}
+Stream::Stream(Device device)
+    : engine_(devices::backend_for(device.kind).open({device})), worker_(start_thread([this] { serve(); })) {}
 
 Stream::~Stream() {
   stopping_ = true;
   pushed_.notify();
   worker_.join();
 }
-
-std::optional<int> Stream::gpu() const { return gpu_ ? std::optional(gpu_->gpu()) : std::nullopt; }
 
 Stream::Position Stream::push(Task task) {
   Position position = 0;
@@ -76,7 +74,7 @@ void Stream::execute(const Task& task) {
   }
   try {
     if (!failure) {
-      if (task.run) task.run({cpu_, gpu_.get()});
+      if (task.run) task.run(*engine_);
     } else if (task.drop) {
       try {
         std::rethrow_exception(failure);
@@ -92,3 +90,65 @@ void Stream::execute(const Task& task) {
 }
 
 }  // namespace qfuse::cann
+
+using namespace qfuse;
+using namespace qfuse::cann;
+
+namespace {
+
+void synchronize(aclrtStream handle, int32_t milliseconds) {
+  if (milliseconds < -1) {
+    throw RuntimeError(ACL_ERROR_RT_PARAM_INVALID, "timeout is ", milliseconds,
+                       ", but must be at least 0, or -1 for no limit");
+  }
+  const auto stream = find_stream(handle);
+  if (!stream->drain(milliseconds < 0 ? kNever : deadline_after(std::chrono::milliseconds(milliseconds)))) {
+    throw RuntimeError(ACL_ERROR_RT_STREAM_SYNC_TIMEOUT, "the stream is still at work after ", milliseconds, " ms");
+  }
+  if (const auto failure = stream->take_failure()) std::rethrow_exception(failure);
+}
+
+}  // namespace
+
+aclError aclrtCreateStream(aclrtStream* stream) {
+  return acl_call(__func__, [&] {
+    not_null(stream, "stream");
+    *stream = create_stream(*current_context());
+  });
+}
+
+aclError aclrtDestroyStream(aclrtStream stream) {
+  return acl_call(__func__, [&] {
+    find_stream(not_null(stream, "stream"));
+    destroy_stream(stream);
+  });
+}
+
+aclError aclrtStreamQuery(aclrtStream stream, aclrtStreamStatus* status) {
+  return acl_call(__func__, [&] {
+    not_null(status, "status");
+    *status = find_stream(stream)->idle() ? ACL_STREAM_STATUS_COMPLETE : ACL_STREAM_STATUS_NOT_READY;
+  });
+}
+
+aclError aclrtSynchronizeStream(aclrtStream stream) {
+  return acl_call(__func__, [&] { synchronize(stream, -1); });
+}
+
+aclError aclrtSynchronizeStreamWithTimeout(aclrtStream stream, int32_t timeout) {
+  return acl_call(__func__, [&] { synchronize(stream, timeout); });
+}
+
+aclError aclrtSynchronizeDevice() {
+  return acl_call(__func__, [&] {
+    const int32_t device = current_context()->device;
+    std::exception_ptr first_failure;
+    for (const auto& [handle, owned] : Registry<OwnedStream>::get().all()) {
+      if (owned->device != device) continue;
+      owned->stream.drain();
+      const auto failure = owned->stream.take_failure();
+      if (!first_failure) first_failure = failure;
+    }
+    if (first_failure) std::rethrow_exception(first_failure);
+  });
+}

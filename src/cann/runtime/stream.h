@@ -5,15 +5,15 @@
 #include <exception>
 #include <functional>
 #include <mutex>
-#include <optional>
 #include <thread>
 
-#include "ops/processor.h"
+#include "backend/engine.h"
+#include "core/waiting.h"
 
 namespace qfuse::cann {
 
 struct Task {
-  std::function<void(const ops::Processor&)> run{};
+  std::function<void(backend::Engine&)> run{};
   // Called instead, with the cause, for a task that is dropped because earlier work failed.
   std::function<void(const std::exception&)> drop{};
 };
@@ -23,14 +23,14 @@ class Stream {
   // Counts the tasks queued, up to and including one.
   using Position = uint64_t;
 
-  // With a GPU it has a CUDA stream there, and a task is over when its work on that is.
-  Stream(const cpu::Kernels& kernels, std::optional<int> gpu);
+  // It has an engine of its own on that device. A task waits for whatever it enqueues there.
+  explicit Stream(Device device);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   // Waits for the work.
   ~Stream();
 
-  [[nodiscard]] std::optional<int> gpu() const;
+  [[nodiscard]] Device device() const { return engine_->device(); }
 
   Position push(Task task);
   [[nodiscard]] bool idle() const { return finished_ == queued_; }
@@ -46,8 +46,7 @@ class Stream {
   void serve();
   void execute(const Task& task);
 
-  cpu::Context cpu_;
-  std::unique_ptr<cuda::Context> gpu_;
+  std::unique_ptr<backend::Engine> engine_;
   std::mutex mutex_;
   std::deque<Task> tasks_;
   // Only the worker uses it, but even an empty one allocates, and the worker could not report a failure.

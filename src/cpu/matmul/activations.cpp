@@ -36,14 +36,18 @@ int64_t PackedActivations::bytes_per_row() const {
 
 int64_t PackedActivations::most_rows() const { return std::max<int64_t>(kMostPassBytes / bytes_per_row(), 1); }
 
+int64_t PackedActivations::bytes_for(int64_t rows) const {
+  constexpr int64_t kGapsBytes = 3 * kCacheLine;
+  return round_up(rows, packers_.interleaved) * bytes_per_row() + kGapsBytes;
+}
+
 void PackedActivations::pack(Range rows) {
   if (rows == rows_) return;
   rows_ = rows;
   padded_rows_ = round_up(rows.size(), packers_.interleaved);
   moderate_ = true;
 
-  constexpr int64_t kGapsBytes = 3 * kCacheLine;
-  auto* next = reinterpret_cast<uint32_t*>(context_.shared_scratch(padded_rows_ * bytes_per_row() + kGapsBytes));
+  auto* next = reinterpret_cast<uint32_t*>(context_.shared_scratch(bytes_for(rows.size())));
   const auto take = [&](int64_t words_per_segment) {
     uint32_t* const end = next + padded_rows_ * segments_ * words_per_segment;
     forbid(end, kCacheLine);

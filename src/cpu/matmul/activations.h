@@ -14,6 +14,7 @@ class PackedActivations {
 
   // The most that fit the memory set aside for a pass.
   [[nodiscard]] int64_t most_rows() const;
+  [[nodiscard]] int64_t bytes_for(int64_t rows) const;
   // Does nothing if these rows are packed already.
   void pack(Range rows);
   [[nodiscard]] Range rows() const { return rows_; }

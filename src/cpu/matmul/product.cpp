@@ -28,6 +28,9 @@ class KernelScope {
   void (*leave_)();
 };
 
+// More rows would be pushed out of the cache before the last of them were used.
+int64_t most_pass_rows(const PackedActivations& activations) { return std::min(activations.most_rows(), 2 * kMaxMc); }
+
 }  // namespace
 
 struct ProductScratch {
@@ -192,11 +195,16 @@ Product::Product(Context& context, const ProductProblem& problem, const MatmulKe
       activations_(context, problem, kernel),
       weights_(context.kernels(), kernel, problem) {}
 
+int64_t Product::scratch_bytes(Context& context, const ProductProblem& problem, const MatmulKernel& kernel,
+                               int64_t rows) {
+  const PackedActivations activations(context, problem, kernel);
+  return activations.bytes_for(std::min(rows, most_pass_rows(activations)));
+}
+
 void Product::compute(Range rows, Range columns, Sink sink, Poll poll) {
   assert(columns.begin % kColumnStep == 0);
   if (rows.empty() || columns.empty()) return;
-  // More rows would be pushed out of the cache before the last of them were used.
-  const int64_t pass_rows = even_length(rows.size(), std::min(activations_.most_rows(), 2 * kMaxMc));
+  const int64_t pass_rows = even_length(rows.size(), most_pass_rows(activations_));
   for (int64_t pass = 0; pass * pass_rows < rows.size(); ++pass) {
     compute_pass(rows.slice(pass, pass_rows), columns, sink, poll);
   }

@@ -21,6 +21,10 @@ class Product {
   Product(Context& context, const ProductProblem& problem)
       : Product(context, problem, kernel_for(context.kernels(), problem)) {}
 
+  // The most of the context's shared scratch that compute() uses for up to `rows` rows.
+  static int64_t scratch_bytes(Context& context, const ProductProblem& problem, const MatmulKernel& kernel,
+                               int64_t rows);
+
   // The columns start at a multiple of kColumnStep. Calls that have the same rows, one after the other, share their
   // packing.
   void compute(Range rows, Range columns, Sink sink, Poll poll);

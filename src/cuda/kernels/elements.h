@@ -47,6 +47,7 @@ struct ReduceJob {
   int64_t count;
   int ranks;
   const std::byte* received;  // `count` elements from each rank
+  int64_t stride;             // from one rank's to the next, in elements
   std::byte* result;
 
   [[nodiscard]] constexpr int64_t blocks() const { return blocks_for(count); }
@@ -66,17 +67,25 @@ struct ReduceJob {
         return BFloat16::encode(total(index, [](uint64_t bits) { return BFloat16::decode(bits); }));
       case DataType::float64:
         return std::bit_cast<uint64_t>(total(index, [](uint64_t bits) { return std::bit_cast<double>(bits); }));
-      default: break;
+      case DataType::uint8:
+      case DataType::uint16:
+      case DataType::uint32:
+      case DataType::uint64: return total(index, [](uint64_t bits) { return bits; });
+      case DataType::int8:
+      case DataType::int16:
+      case DataType::int32:
+      case DataType::int64: {
+        const int unused = 64 - bits_of(type);
+        return total(index, [&](uint64_t bits) { return static_cast<int64_t>(bits << unused) >> unused; });
+      }
+      default: QFUSE_TRAP(); return 0;  // The doors admit no other type.
     }
-    if (type >= DataType::uint8) return total(index, [](uint64_t bits) { return bits; });
-    const int unused = 64 - bits_of(type);
-    return total(index, [&](uint64_t bits) { return static_cast<int64_t>(bits << unused) >> unused; });
   }
 
   template <typename Decode, typename T = std::invoke_result_t<Decode, uint64_t>>
   [[nodiscard]] QFUSE_HOST_DEVICE T total(int64_t index, const Decode& decode) const {
     const auto of_rank = [&](int rank) {
-      return decode(read_bytes(received + bytes_of(type, rank * count + index), bytes_of(type)));
+      return decode(read_bytes(received + bytes_of(type, rank * stride + index), bytes_of(type)));
     };
     T so_far = of_rank(0);
     for (int rank = 1; rank < ranks; ++rank) so_far = reduced(reduction, so_far, of_rank(rank));

@@ -3,10 +3,25 @@
 
 #include "cuda/kernels/epilogue.h"
 #include "cuda/kernels/quantize.h"
+#include "exchange/wire.h"
 
 namespace qfuse::cuda {
 
-// A piece on the wire is its elements, and in FP8 then a scale. It starts where a wide access can.
+// FP8 pieces are aligned to only 4 bytes, so a vector of their codes takes two accesses.
+using Word __attribute__((may_alias)) = uint32_t;
+
+QFUSE_HOST_DEVICE Bits load_code_words(const std::byte* address) {
+  const Word low = reinterpret_cast<const Word*>(address)[0];
+  const Word high = reinterpret_cast<const Word*>(address)[1];
+  return vector_of([&](int i) { return (i < 4 ? low : high) >> (i % 4 * 8) & 0xFF; });
+}
+
+QFUSE_HOST_DEVICE void store_code_words(std::byte* address, const Bits& codes) {
+  reinterpret_cast<Word*>(address)[0] = codes[0] | codes[1] << 8 | codes[2] << 16 | codes[3] << 24;
+  reinterpret_cast<Word*>(address)[1] = codes[4] | codes[5] << 8 | codes[6] << 16 | codes[7] << 24;
+}
+
+// Reads and writes the wire as exchange/wire.h lays it out.
 struct Codec {
   static constexpr int kPieceThreads = kPieceColumns / kLanes;
 
@@ -18,7 +33,7 @@ struct Codec {
   [[nodiscard]] constexpr DataType fp8_type() const {
     return problem.kind == ExchangeKind::e4m3 ? DataType::e4m3 : DataType::e5m2;
   }
-  [[nodiscard]] constexpr int64_t piece_bytes() const { return round_up(problem.piece_bytes(), kLanes); }
+  [[nodiscard]] constexpr int64_t piece_bytes() const { return exchange::piece_bytes(problem); }
 
   // These three give what goes on the wire first, what goes on it after the sum, and the finished sum.
   [[nodiscard]] QFUSE_HOST_DEVICE Floats contribution(const Partial& partial, Place at) const {
@@ -40,22 +55,22 @@ struct Codec {
       if (problem.type == DataType::float32) return decoded<Single>(load_aligned<32>(piece + first * 4));
       return decode_halves(problem.type, load_aligned<16>(piece + first * 2));
     }
-    const Bits codes = load_aligned<8>(piece + first);
-    if (int8()) return decoded<formats::Int8>(codes);
+    if (int8()) return decoded<formats::Int8>(load_aligned<8>(piece + first));
+    const Bits codes = load_code_words(piece + exchange::kFp8ScaleBytes + first);
     const Floats values = fp8_type() == DataType::e4m3 ? decoded<formats::E4M3>(codes) : decoded<formats::E5M2>(codes);
-    return values * splat(Single::decode(read_bytes(piece + kPieceColumns, sizeof(float))));
+    return values * splat(Single::decode(*reinterpret_cast<const Word*>(piece)));
   }
 
   QFUSE_HOST_DEVICE void write(std::byte* piece, Place at, const Floats& values) const {
     const int64_t first = at.column % kPieceColumns;
-    if (!plain()) return store_aligned<8>(piece + first, low_bit_codes(values));
+    // The chip converts to int8 by way of fp16.
+    if (int8()) return store_aligned<8>(piece + first, encoded<formats::Int8>(rounded_to(DataType::float16, values)));
+    if (fp8()) return store_code_words(piece + exchange::kFp8ScaleBytes + first, fp8_codes(values));
     if (problem.type == DataType::float32) return store_aligned<32>(piece + first * 4, encoded<Single>(values));
     store_aligned<16>(piece + first * 2, encode_halves(problem.type, values));
   }
 
-  [[nodiscard]] QFUSE_HOST_DEVICE Bits low_bit_codes(const Floats& values) const {
-    // The chip converts to int8 by way of fp16.
-    if (int8()) return encoded<formats::Int8>(rounded_to(DataType::float16, values));
+  [[nodiscard]] QFUSE_HOST_DEVICE Bits fp8_codes(const Floats& values) const {
     return fp8_type() == DataType::e4m3 ? encoded<formats::E4M3>(values) : encoded<formats::E5M2>(values);
   }
 
@@ -81,7 +96,7 @@ struct Codec {
         const Place at = vector_at(area, vector);
         const Floats unscaled = piece_values(at);
         write(wire + offset, at, fp8() ? unscaled / splat(scale) : unscaled);
-        if (fp8() && vector == 0) write_bytes(wire + offset + kPieceColumns, sizeof scale, Single::encode(scale));
+        if (fp8() && vector == 0) *reinterpret_cast<Word*>(wire + offset) = Single::encode(scale);
       });
     });
   }

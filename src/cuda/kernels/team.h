@@ -12,7 +12,7 @@
 //   cache()                     the block's fast memory: as many Floats as the job's cached_vectors() asks for
 #pragma once
 
-#include "problem/chunks.h"
+#include "problem/exchange.h"
 
 #ifdef __CUDACC__
 #define QFUSE_HOST_DEVICE __host__ __device__ __forceinline__

@@ -30,7 +30,8 @@ cudaDataType cuda_type(DataType type) {
     case DataType::e4m3: return CUDA_R_8F_E4M3;
     case DataType::e5m2: return CUDA_R_8F_E5M2;
     case DataType::bfloat16: return CUDA_R_16BF;
-    default: return CUDA_R_32F;
+    case DataType::float32: return CUDA_R_32F;
+    default: fail(ErrorCode::unavailable, "cuBLASLt has no product for ", type);
   }
 }
 

@@ -1,6 +1,7 @@
 // The arithmetic of the exchanges. Each step is one correctly rounded operation, so every instruction set agrees.
 #include "cpu/isa/small_floats.h"
 #include "cpu/kernels.h"
+#include "exchange/wire.h"
 #include "formats/e4m3.h"
 #include "formats/e5m2.h"
 
@@ -66,16 +67,15 @@ struct Int8Codec {
   }
 };
 
-// One piece on the FP8 wire. Its codes are always finite: a NaN scale stands for a piece that was not.
+// One piece on the FP8 wire, as exchange/wire.h lays it out. Its codes are always finite.
 template <typename Format>
 struct Fp8Piece {
-  static constexpr int64_t kScaleBytes = sizeof(float);
-  static constexpr int64_t kBytes = kScaleBytes + kPieceColumns;
+  static constexpr int64_t kScaleBytes = exchange::kFp8ScaleBytes;
 
   // Calls `body(first_column, columns, offset_on_the_wire)`.
   template <typename Body>
   static void for_each(int64_t count, const Body& body) {
-    for (int64_t first = 0, offset = 0; first < count; first += kPieceColumns, offset += kBytes) {
+    for (int64_t first = 0, offset = 0; first < count; first += kPieceColumns, offset += exchange::kFp8PieceBytes) {
       body(first, count - first < kPieceColumns ? count - first : kPieceColumns, offset);
     }
   }

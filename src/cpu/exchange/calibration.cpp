@@ -1,4 +1,4 @@
-#include "ops/calibration.h"
+#include "cpu/exchange/calibration.h"
 
 #include <cfloat>
 #include <cmath>
@@ -6,9 +6,8 @@
 #include "cpu/elements.h"
 #include "formats/bfloat16.h"
 #include "formats/float16.h"
-#include "ops/collectives.h"
 
-namespace qfuse::ops {
+namespace qfuse::cpu {
 namespace {
 
 using formats::BFloat16;
@@ -34,31 +33,29 @@ float rounded_up(double step, DataType type) {
 
 class Samples {
  public:
-  Samples(cpu::Context& context, comm::Communicator* communicator, const CalibrationProblem& problem)
-      : context_(context), communicator_(communicator), problem_(problem) {}
+  Samples(backend::Engine& engine, const Kernels& kernels, comm::Communicator* communicator,
+          const CalibrationProblem& problem)
+      : engine_(engine), kernels_(kernels), communicator_(communicator), problem_(problem) {}
 
   [[nodiscard]] std::vector<float> read(const Matrix& matrix, int64_t row = 0) const {
     std::vector<float> values(problem_.columns);
-    cpu::read_floats(context_.kernels(), matrix, row, {0, problem_.columns}, values.data());
+    read_floats(kernels_, matrix, row, {0, problem_.columns}, values.data());
     return values;
   }
 
   void write(const Matrix& scales, const std::vector<float>& steps) const {
-    cpu::write_floats(context_.kernels(), scales, 0, {0, problem_.columns}, steps.data());
+    write_floats(kernels_, scales, 0, {0, problem_.columns}, steps.data());
   }
 
   // The call carries the samples' row count, so that ranks whose shapes differ find out.
   template <typename T>
   void reduce(std::vector<T>& values, Reduction reduction) const {
     if (communicator_ == nullptr) return;
-    auto* const bytes = reinterpret_cast<std::byte*>(values.data());
-    run_collective(context_, *communicator_,
-                   {.operation = comm::Operation::all_reduce,
-                    .type = std::is_same_v<T, float> ? DataType::float32 : DataType::int64,
-                    .reduction = reduction,
-                    .rows = problem_.rows,
-                    .columns = std::ssize(values)},
-                   bytes, bytes);
+    static_assert(std::is_same_v<T, float> || std::is_same_v<T, int64_t>);
+    AllReduceProblem all = dense_all_reduce(std::is_same_v<T, float> ? DataType::float32 : DataType::int64, reduction,
+                                            std::ssize(values), values.data(), values.data());
+    all.given_rows = problem_.rows;
+    engine_.run(all, *communicator_);
   }
 
   [[nodiscard]] std::vector<float> largest_partials() const {
@@ -80,10 +77,10 @@ class Samples {
   template <typename Visit>
   [[nodiscard]] int64_t for_each_sum(const std::vector<float>& steps, const Visit& visit) const {
     const int64_t columns = problem_.columns;
-    const int64_t band_rows = std::max<int64_t>(kMiB / columns, 1);
+    const int64_t rows_at_once = std::max<int64_t>(kMiB / columns, 1);
     int64_t clipped = 0;
-    for (int64_t band = 0; band * band_rows < problem_.rows; ++band) {
-      const Range rows = Range{0, problem_.rows}.slice(band, band_rows);
+    for (int64_t batch = 0; batch * rows_at_once < problem_.rows; ++batch) {
+      const Range rows = Range{0, problem_.rows}.slice(batch, rows_at_once);
       std::vector<float> sums(rows.size() * columns);
       for (const Matrix& partial : problem_.partials) {
         for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -107,16 +104,16 @@ class Samples {
     return clipped;
   }
 
-  cpu::Context& context_;
+  backend::Engine& engine_;
+  const Kernels& kernels_;
   comm::Communicator* communicator_;
   const CalibrationProblem& problem_;
 };
 
 }  // namespace
 
-void choose_scales(cpu::Context& context, comm::Communicator* communicator, const CalibrationProblem& problem,
-                   double headroom) {
-  const Samples samples(context, communicator, problem);
+void Calibrator::choose_scales(const CalibrationProblem& problem, double headroom, comm::Communicator* communicator) {
+  const Samples samples(engine_, kernels_, communicator, problem);
   const DataType type = problem.partial_scales.type();
   std::vector<float> steps = samples.largest_partials();
   // A column that was all zeros tells nothing, so it gets the widest range of the others.
@@ -134,8 +131,8 @@ void choose_scales(cpu::Context& context, comm::Communicator* communicator, cons
   samples.write(problem.sum_scales, sum_steps);
 }
 
-Clipping count_clipping(cpu::Context& context, comm::Communicator* communicator, const CalibrationProblem& problem) {
-  const Samples samples(context, communicator, problem);
+Clipping Calibrator::count_clipping(const CalibrationProblem& problem, comm::Communicator* communicator) {
+  const Samples samples(engine_, kernels_, communicator, problem);
   const std::vector<float> steps = samples.read(problem.partial_scales);
   const std::vector<float> sum_steps = samples.read(problem.sum_scales);
   const int64_t sums = problem.rows * problem.columns;
@@ -148,4 +145,4 @@ Clipping count_clipping(cpu::Context& context, comm::Communicator* communicator,
   return {.partials = counts[0], .clipped_partials = counts[1], .sums = sums, .clipped_sums = clipped_sums};
 }
 
-}  // namespace qfuse::ops
+}  // namespace qfuse::cpu
