@@ -39,8 +39,8 @@ install:
 	cmake --build $(BUILD) --target qfuse
 	cmake --install $(BUILD) --prefix "$$PREFIX"
 
-# .venv/test and .venv/check mark the dependency groups that are installed.
-.venv/test .venv/check: pyproject.toml
+# These mark the dependency groups that are installed.
+.venv/test .venv/check .venv/bench: pyproject.toml
 	@$(NEED) $(TEST_PACKAGES)
 	@echo "Installing the Python packages for make $(@F) in .venv"
 	python3 -m venv .venv
@@ -117,8 +117,21 @@ $(ONEDNN)/include/oneapi/dnnl/dnnl.hpp:
 	  echo "The benchmarks need oneDNN 3. Install micromamba, which will then fetch it, or give ONEDNN=FOLDER." >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(CURDIR)/build/onednn --channel conda-forge 'onednn>=3'
 
-bench: $(ONEDNN)/include/oneapi/dnnl/dnnl.hpp
-	@$(NEED) $(MPI) nlohmann-json3-dev iproute2 python3
-	$(CONFIGURE) -DQFUSE_BENCH=ON -DONEDNN_INCLUDE_DIR=$(ONEDNN)/include -DONEDNN_LIBRARY=$(ONEDNN)/lib/libdnnl.so
-	cmake --build $(BUILD) --target bench_kernels bench_ranks
-	python3 bench/run.py $(BUILD) --rounds $(ROUNDS) --filter "$$FILTER"
+# llama.cpp is compiled for the CPU at hand, which takes minutes. A build for another CPU would crash or flatter us.
+CPU_MARK := .venv/cpu-$(firstword $(shell grep -m1 -E '^(flags|Features)' /proc/cpuinfo | cksum))
+$(CPU_MARK):
+	mkdir -p .venv && rm -f .venv/cpu-*
+	if [ -x $(BIN)/pip ]; then $(BIN)/pip uninstall --quiet --yes llama-cpp-python; fi
+	touch $@
+
+.venv/bench: $(CPU_MARK)
+.venv/bench: export CMAKE_ARGS := -DGGML_NATIVE=ON -DLLAVA_BUILD=OFF
+.venv/bench: export PIP_NO_BINARY := llama-cpp-python
+.venv/bench: export PIP_NO_CACHE_DIR := 1
+
+bench: $(ONEDNN)/include/oneapi/dnnl/dnnl.hpp .venv/bench
+	@$(NEED) $(MPI) nlohmann-json3-dev iproute2 python3-dev
+	$(CONFIGURE) -DQFUSE_BENCH=ON -DONEDNN_INCLUDE_DIR=$(ONEDNN)/include -DONEDNN_LIBRARY=$(ONEDNN)/lib/libdnnl.so \
+	  -DQFUSE_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python
+	cmake --build $(BUILD) --target bench_kernels bench_ranks _native
+	PYTHONPATH=$(CURDIR)/python $(BIN)/python bench/run.py $(BUILD) --rounds $(ROUNDS) --filter "$$FILTER"

@@ -13,7 +13,7 @@ from typing import Any
 
 Row = dict[str, Any]
 
-HEADER = ("Case", "Variant", "Time", "Yardstick", "Ratio", "Target", "Of ceiling")
+HEADER = ("Case", "Variant", "Time", "Yardstick", "Ratio", "Target", "Of ceiling", "Error %, ours / theirs")
 # Noise explains a little more than 1. Beyond this the ceiling is too slow, and flatters every row that is held to it.
 MOST_OF_CEILING = 1.15
 
@@ -25,6 +25,7 @@ def programs(build: Path, threads: int) -> Iterator[tuple[list[str], dict[str, s
     yield [kernels, "best"], shared
     if platform.machine() == "x86_64":
         yield [kernels, "avx2"], {**shared, "QFUSE_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+    yield [sys.executable, str(Path(__file__).with_name("peers.py")), "--lines", f"--threads={threads}", "--"], shared
     alone = {"OMP_NUM_THREADS": "1"}
     yield ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "2", ranks, "host"], alone
     yield [str(Path(__file__).with_name("link.sh")), ranks, "link"], alone
@@ -47,6 +48,7 @@ def cells(row: Row) -> tuple[str, ...]:
         f"{row['ratio']:.2f}",
         (f"{row['target']:.3g}" if "target" in row else "") + (", missed" if missed(row) else ""),
         f"{row['share_of_ceiling']:.0%}" if "share_of_ceiling" in row else "",
+        f"{100 * row['error']:.2f} / {100 * row['yardstick_error']:.2f}" if "error" in row else "",
     )
 
 
