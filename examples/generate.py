@@ -13,7 +13,7 @@ comm = qfuse.torch.communicator()
 
 tokenizer = AutoTokenizer.from_pretrained(name)
 model = qfuse.torch.convert(AutoModelForCausalLM.from_pretrained(name), "int8", comm=comm)
-tokens = model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=20, do_sample=False)
+tokens = model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=20)
 if comm.rank == 0:
     print(tokenizer.decode(tokens[0]))
 dist.destroy_process_group()

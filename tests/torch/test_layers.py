@@ -10,6 +10,7 @@ import qfuse
 from qfuse.torch import AddNormQuant, ColumnParallelLinear, RowParallelLinear
 
 UP, DOWN, X = randomized(nn.Linear(70, 400)), randomized(nn.Linear(400, 70)), normal(2, 9, 70)
+SQUARE = randomized(nn.Linear(70, 70))
 
 
 def product(x, weight, scheme):
@@ -57,12 +58,61 @@ def test_the_int8_exchange_needs_calibration():
     assert 0 < error(layer(normal(5, 400)), RowParallelLinear(DOWN)(normal(5, 400))) < 0.02
 
 
-def test_a_rank_with_a_bad_input_fails_its_peer():
-    first, second = (RowParallelLinear(DOWN, comm=comm) for comm in qfuse.Communicator.for_threads(2))
-    with pytest.raises(qfuse.ArgumentError, match="float64"):
-        first(torch.ones(200, dtype=torch.float64))
-    with pytest.raises(qfuse.RankError, match="rank 0"):
-        second(torch.ones(200))
+def test_calibration_in_a_loop_widens_or_warns():
+    large, small = 30 * normal(50, 400), normal(60, 400)
+    layer, exact = RowParallelLinear(DOWN, exchange="int8"), RowParallelLinear(DOWN)
+    for batch in (large, small):
+        layer.calibrate(batch, widen=True)
+    assert error(layer(large), exact(large)) < 0.02
+    with pytest.warns(UserWarning, match="widen=True"):
+        layer.calibrate(small)
+    assert error(layer(small), exact(small)) < 0.02 < 0.5 < error(layer(large), exact(large))
+
+
+def test_the_int8_exchange_turns_nan_into_zero():
+    layer, x = RowParallelLinear(DOWN, exchange="int8"), torch.full((1, 400), torch.nan)
+    layer.calibrate(normal(5, 400))
+    assert torch.equal(layer(x)[0], DOWN.bias)
+    assert RowParallelLinear(DOWN)(x).isnan().all()
+
+
+def test_float16_partial_results_can_overflow_where_their_sum_would_not():
+    layer, x = nn.Linear(2, 1, bias=False).half(), torch.tensor([300, -300]).half()
+    nn.init.constant_(layer.weight, 300)
+    assert RowParallelLinear(layer)(x) == 0
+    sums = qfuse.run_ranks(lambda comm: RowParallelLinear(layer, comm=comm)(x[comm.rank, None]), 2)
+    assert not sums[0].isfinite()
+
+
+@pytest.mark.parametrize("kind", [RowParallelLinear, ColumnParallelLinear])
+@pytest.mark.parametrize(
+    "bad", [torch.ones(200, dtype=torch.float64), torch.ones(7), "text"], ids=["type", "size", "kind"]
+)
+def test_a_rank_with_a_bad_input_fails_its_peer(kind, bad):
+    first, second = qfuse.Communicator.for_threads(2)
+    with pytest.raises((qfuse.ArgumentError, TypeError)):
+        kind(DOWN, comm=first)(bad)
+    for comm in (first, second):
+        with pytest.raises(qfuse.RankError, match="rank 0"):
+            RowParallelLinear(DOWN, comm=comm)(torch.ones(200))
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [
+        lambda x: ColumnParallelLinear(SQUARE)(x),
+        lambda x: RowParallelLinear(SQUARE)(x.tanh() * 2),
+        lambda x: RowParallelLinear(SQUARE)(X, residual=x),
+        lambda x: AddNormQuant(nn.LayerNorm(70))(X, x)[1],
+    ],
+)
+def test_a_gradient_that_lacks_a_layers_part_gives_a_warning(branch, recwarn):
+    x = X.clone().requires_grad_()
+    y, head = branch(x), nn.Linear(70, 1)
+    head(y).sum().backward()
+    assert head.bias.grad == 18 and y.numpy().shape == X.shape and not recwarn
+    with pytest.warns(UserWarning, match="pass no gradient"):
+        (x + y).sum().backward()
 
 
 def test_a_layer_can_be_copied_and_cast():

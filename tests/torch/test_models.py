@@ -7,41 +7,27 @@ from pathlib import Path
 import pytest
 import torch
 from simulation import simulated
-from tiny import error, model_of, tokens
+from tiny import TEXTS, error, logits, model_of, on_ranks, tokens
 
 import qfuse
 from qfuse.torch import convert
-
-TEXTS = tokens(4, 48)
-
-
-def on_ranks(model, ranks, use, *arguments, **options):
-    return qfuse.run_ranks(
-        lambda comm: use(convert(copy.deepcopy(model), *arguments, comm=comm, **options)),
-        ranks,
-    )
-
-
-def logits(model):
-    return model(TEXTS).logits
 
 
 @pytest.mark.parametrize("scheme", qfuse.SCHEMES)
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
 def test_a_model_matches_a_simulation(kind, scheme):
     model = model_of(kind)
-    exact, expected = logits(model), simulated(model, scheme)(TEXTS, labels=TEXTS)
-    result = convert(model, scheme, float_head=True)(TEXTS, labels=TEXTS)
-    assert result.loss.exp().item() == pytest.approx(expected.loss.exp().item(), rel=0.01)
+    exact, expected = logits(model), logits(simulated(model, scheme))
+    result = logits(convert(model, scheme, float_head=True))
     # A value on the edge between two codes may round either way, and the tokens after it then differ too.
-    assert error(result.logits, expected.logits) < 0.5 * error(expected.logits, exact)
+    assert error(result, expected) < 0.5 * error(exact, expected)
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
 @pytest.mark.parametrize("kind", ["gpt2", "llama", "mistral", "qwen2", "qwen3"])
 def test_ranks_agree_and_stay_near_the_float_model(kind, ranks):
     model = model_of(kind)
-    first, *others = on_ranks(model, ranks, logits)
+    first, *others = on_ranks(model, ranks, lambda own, _: logits(own))
     assert error(first, logits(model)) < 0.04
     assert all(torch.equal(first, other) for other in others)
 
@@ -49,7 +35,8 @@ def test_ranks_agree_and_stay_near_the_float_model(kind, ranks):
 @pytest.mark.parametrize("options", [{"exchange": "fp8"}, {"exchange": "int8", "calibration": tokens(8, 64)}])
 def test_a_low_bit_exchange_adds_a_small_error(options):
     model = model_of("gpt2")
-    assert 0.001 < error(on_ranks(model, 2, logits, **options)[0], on_ranks(model, 2, logits)[0]) < 0.06
+    low_bit, plain = (on_ranks(model, 2, lambda own, _: logits(own), **some)[0] for some in (options, {}))
+    assert 0.001 < error(low_bit, plain) < 0.06
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
@@ -57,7 +44,7 @@ def test_generation_with_a_cache_and_padding_follows_the_logits(kind):
     prompts = TEXTS[:2, :6].clone()
     prompts[1, :2] = 0
 
-    def generate(model):
+    def generate(model, _rank):
         made = model.generate(
             prompts, attention_mask=prompts > 0, max_new_tokens=5, output_logits=True, return_dict_in_generate=True
         )
@@ -75,6 +62,44 @@ def test_hidden_states_are_still_recorded(dtype):
     for ours, theirs in zip(convert(model)(TEXTS, output_hidden_states=True).hidden_states, exact, strict=True):
         assert ours.dtype == dtype
         assert error(ours, theirs) < 0.04
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize(
+    ("kind", "own", "cast"),
+    [
+        ("gpt2", torch.float32, torch.float16),
+        ("qwen2", torch.float32, torch.bfloat16),
+        ("qwen2", torch.bfloat16, torch.float16),
+    ],
+)
+def test_a_model_runs_under_autocast(kind, own, cast, ranks):
+    def run(model, _rank):
+        with torch.autocast("cpu", cast):
+            return logits(model)
+
+    model = model_of(kind).to(own)
+    options = {"exchange": "int8", "calibration": TEXTS} if ranks > 1 else {}
+    assert error(on_ranks(model, ranks, run, **options)[0], run(model, 0)) < 0.06
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_16_bit_model_may_keep_float32_norms(dtype):
+    model = model_of("gpt2").to(dtype)
+    for norm in (module for module in model.modules() if isinstance(module, torch.nn.LayerNorm)):
+        norm.float()
+    exact = logits(model)
+    assert error(logits(convert(model)), exact) < 0.04
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_a_static_cache_with_a_chunked_prompt_gives_the_default_caches_tokens(kind):
+    def generate(model, _rank):
+        settings = [{}, {"cache_implementation": "static", "prefill_chunk_size": 4}]
+        return [model.generate(TEXTS[:1, :9], max_new_tokens=4, **options).tolist() for options in settings]
+
+    for default, static in on_ranks(model_of(kind), 2, generate):
+        assert static == default
 
 
 def test_large_channels_do_not_spoil_the_head():

@@ -1,7 +1,10 @@
-"""Converts a Hugging Face model."""
+"""Converts a Hugging Face model: checks all of it, makes all its layers, and only then puts them in."""
 
-from functools import cache
-from typing import Any, TypeVar
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,12 +14,15 @@ from qfuse._communicator import Communicator, abandoning, handle_of
 from qfuse._errors import ArgumentError, choice, wrong_kind
 from qfuse._operators import EXCHANGES
 from qfuse._schemes import WEIGHT_FORMS
-from qfuse.torch._blocks import FusedGPT2Block, FusedLlamaBlock, Layers
+from qfuse.torch._blocks import FusedBlock, FusedGPT2Block, FusedLlamaBlock
+from qfuse.torch._floats import check_linear, has_other_forward, weight_and_bias
 from qfuse.torch._head import Int8Head, probe_tokens
 from qfuse.torch._linear import QuantizedLinear, RowParallelLinear
+from qfuse.torch._lockstep import Lockstep, digest_of
+from qfuse.torch._model import mark_converted
 
 Model = TypeVar("Model", bound=nn.Module)
-Family = type[FusedGPT2Block] | type[FusedLlamaBlock]
+Family = type[FusedBlock]
 
 _FAMILIES: dict[str, Family] = {
     "gpt2": FusedGPT2Block,
@@ -25,6 +31,10 @@ _FAMILIES: dict[str, Family] = {
     "qwen2": FusedLlamaBlock,
     "qwen3": FusedLlamaBlock,
 }
+
+# The ids of the base models that threads are converting.
+_CLAIMED: set[int] = set()
+_CLAIMS_LOCK = threading.Lock()
 
 
 def family_of(config: Any, ranks: int = 1) -> Family:
@@ -40,13 +50,51 @@ def family_of(config: Any, ranks: int = 1) -> Family:
     return family
 
 
+def _transformers_models(model: Any) -> list[Any]:
+    """The model that has the head, if there is one, and last its base model. An adapter may be wrapped around them."""
+    if isinstance(model, nn.Module) and hasattr(model, "base_model"):
+        base: Any = model
+        while getattr(base, "base_model", base) is not base:
+            base = base.base_model
+        # Wrappers hand on attributes, so this asks the class.
+        ours = [module for module in model.modules() if hasattr(type(module), "base_model_prefix")]
+        if base in ours:
+            return [*(one for one in ours if one is not base and one.base_model is base), base]
+    raise wrong_kind("model", model, f"a Hugging Face model of type {', '.join(_FAMILIES)}")
+
+
+@contextmanager
+def _claimed(base: nn.Module) -> Iterator[None]:
+    with _CLAIMS_LOCK:
+        if id(base) in _CLAIMED:
+            raise ArgumentError("model is being converted by another thread, but each rank must have its own copy")
+        _CLAIMED.add(id(base))
+    try:
+        yield
+    finally:
+        _CLAIMED.remove(id(base))
+
+
 def _check_model(model: Any, comm: Communicator | None) -> Family:
-    if not isinstance(model, nn.Module) or not hasattr(model, "base_model"):
-        raise wrong_kind("model", model, f"a Hugging Face model of type {', '.join(_FAMILIES)}")
     if any(isinstance(module, QuantizedLinear) for module in model.modules()):
-        raise ArgumentError("model is converted already, but must have float weights")
+        raise ArgumentError("model is converted already, but must have float weights; each rank needs its own copy")
     float_type_name(model.dtype, "the model's dtype")
     return family_of(model.config, 1 if comm is None else handle_of(comm).size())
+
+
+def _check_block(block: nn.Module, name: str, family: Family) -> None:
+    parts = dict(block.named_modules(remove_duplicate=False))
+    for path in family.LINEARS:
+        if path not in parts:
+            raise ArgumentError(f"{name} has no {path}, but must have each of {', '.join(family.LINEARS)}")
+        check_linear(parts[path], f"{name}.{path}")
+
+
+def _check_head(head: nn.Module) -> None:
+    try:
+        check_linear(head, "lm_head")
+    except (ArgumentError, TypeError) as error:
+        raise type(error)(f"{error}; float_head=True keeps it as it is") from None
 
 
 def _check_calibration(tokens: Tensor | None, exchange: str, config: Any) -> None:
@@ -69,36 +117,111 @@ def _check_calibration(tokens: Tensor | None, exchange: str, config: Any) -> Non
         )
 
 
-@cache
-def _fused_class(family: Family, block: type) -> type:
-    return type(f"Fused{block.__name__}", (family, block), {})
+def _put(undo: ExitStack, entries: Any, name: str, value: object) -> None:
+    """Changes an entry of a module's dictionary until `undo` unwinds."""
+    undo.callback(entries.__setitem__, name, entries[name])
+    entries[name] = value
 
 
-def _install(family: Any, block: Any, replacements: dict[str, object]) -> None:
-    for path, value in replacements.items():
-        owner, _, name = path.rpartition(".")
-        setattr(block.get_submodule(owner), name, value)
-    block.__class__ = _fused_class(family, block.__class__)
+def _put_module(undo: ExitStack, block: nn.Module, path: str, module: nn.Module) -> None:
+    owner, _, name = path.rpartition(".")
+    _put(undo, block.get_submodule(owner)._modules, name, module)
 
 
-def _calibrate(model: Any, tokens: Tensor) -> None:
+def _restore(module: nn.Module, kind: type, attributes: dict[str, Any]) -> None:
+    module.__class__ = kind
+    vars(module).clear()
+    vars(module).update(attributes)
+
+
+def _freeze(undo: ExitStack, model: nn.Module) -> None:
+    """From here on, `undo` also restores each module's class and plain attributes."""
+    for module in model.modules():
+        undo.callback(_restore, module, type(module), dict(vars(module)))
+        # A `forward` that only repeats the class's would hide the converted one.
+        if not has_other_forward(module):
+            vars(module).pop("forward", None)
+    for weight in model.parameters():
+        if weight.requires_grad:
+            undo.callback(weight.requires_grad_)
+    model.eval().requires_grad_(False)
+
+
+class _Weightless(nn.Module):
+    """Computes as a float layer does, but like a quantized one has no weight to read."""
+
+    def __init__(self, layer: Any, name: str, reader: str) -> None:
+        super().__init__()
+        self._weight, self.bias = weight_and_bias(layer)
+        self.out_features, self.in_features = self._weight.shape
+        self._name, self._reader = name, reader
+
+    @property
+    def weight(self) -> NoReturn:
+        raise ArgumentError(
+            f"{self._reader} has a forward of its own that reads {self._name}.weight, but must only call that layer, "
+            "since a quantized one has no such tensor"
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.linear(x, self._weight, self.bias)
+
+
+def _probe(base: Any, family: Family, unknown: dict[nn.Module, list[str]], names: dict[nn.Module, str]) -> Tensor:
+    """The float model's last hidden states for some tokens. This also tries the code that qfuse does not know."""
+    with ExitStack() as undo:
+        for block, paths in unknown.items():
+            for path in family.LINEARS if paths else ():
+                nearest = max(paths, key=lambda part: path.startswith(part) * len(f"{part}."))
+                layer = _Weightless(
+                    block.get_submodule(path), f"{names[block]}.{path}", f"{names[block]}.{nearest}".strip(".")
+                )
+                _put_module(undo, block, path, layer)
+        # The caller's hooks expect the caller's inputs.
+        for module in base.modules():
+            _put(undo, vars(module), "_forward_hooks", OrderedDict())
+            _put(undo, vars(module), "_forward_pre_hooks", OrderedDict())
+        tokens = probe_tokens(base.config.vocab_size, base.config.max_position_embeddings)
+        samples: Tensor = base(tokens.to(base.device), use_cache=False, output_hidden_states=False)[0]
+    return samples
+
+
+def _quantized_layers(
+    block: nn.Module, name: str, family: Family, scheme: str, comm: Communicator | None, exchange: str
+) -> dict[str, QuantizedLinear]:
+    layers: dict[str, QuantizedLinear] = {}
+    for path, (kind, multiple_of) in family.layers_of(block).items():
+        options: Any = {"exchange": exchange} if kind is RowParallelLinear else {}
+        try:
+            layers[path] = kind(block.get_submodule(path), scheme, comm=comm, multiple_of=multiple_of, **options).eval()
+        except ArgumentError as error:
+            raise ArgumentError(f"{name}.{path} cannot be converted: {error}") from None
+    return layers
+
+
+def _description(blocks: list[nn.Module], family: Family, scheme: str) -> str:
+    """What the ranks compare of their models. A few weights of each layer tell two checkpoints apart."""
+    weights = (weight_and_bias(block.get_submodule(path))[0] for block in blocks for path in family.LINEARS)
+    return f"the {scheme} model #{digest_of(weight.diagonal() for weight in weights)}"
+
+
+def _calibrate(base: Any, tokens: Tensor) -> None:
     """In one pass, so that each layer's samples carry the errors of those before it."""
 
-    def before_call(layer: RowParallelLinear, inputs: tuple[Tensor, ...]) -> None:
-        layer.calibrate(inputs[0])
+    def calibrating(layer: RowParallelLinear) -> Any:
+        def product(x: Any, residual: Tensor | None = None) -> Tensor:
+            layer.calibrate(x, widen=True)
+            return RowParallelLinear._product(layer, x, residual)
 
-    layers = [module for module in model.modules() if isinstance(module, RowParallelLinear)]
-    hooks = [layer.register_forward_pre_hook(before_call) for layer in layers]
-    try:
-        model.base_model(tokens, use_cache=False)
-    finally:
-        for hook in hooks:
-            hook.remove()
+        return product
 
-
-def _int8_head(model: Any) -> Int8Head:
-    tokens = probe_tokens(model.config.vocab_size, model.config.max_position_embeddings)
-    return Int8Head(model.lm_head, model.base_model(tokens.to(model.device), use_cache=False)[0])
+    with ExitStack() as undo:
+        # Not a hook, which would take the block off the path that it will run on.
+        for layer in base.modules():
+            if isinstance(layer, RowParallelLinear):
+                vars(layer)["_product"] = calibrating(layer)
+                undo.callback(vars(layer).pop, "_product")
+        base(tokens, use_cache=False, output_hidden_states=False)
 
 
 def convert(
@@ -114,21 +237,44 @@ def convert(
 
     The blocks' weights and activations get `scheme`. Every rank converts the same model and then gives it the same
     inputs. The int8 `exchange` needs `calibration`: the token ids, (texts, length), of some sample text. The
-    language-model head, which every rank has whole, becomes int8 unless `float_head` is set.
+    language-model head, which every rank has whole, becomes int8 unless `float_head` is set. After any error the model
+    is as it was.
     """
-    with abandoning(comm), torch.no_grad():
-        family = _check_model(model, comm)
+    with abandoning(comm), torch.no_grad(), ExitStack() as claim, ExitStack() as undo:
+        models = _transformers_models(model)
+        top, base = models[0], models[-1]
+        claim.enter_context(_claimed(base))
+        family = _check_model(top, comm)
         choice("scheme", scheme, WEIGHT_FORMS)
         choice("exchange", exchange, EXCHANGES)
-        _check_calibration(calibration, exchange, model.config)
-        # All is made before any is put in, so that a refusal leaves the model whole.
-        blocks = family.blocks_of(model)
-        replacements = [family.replacements(block, Layers(scheme, comm, exchange)) for block in blocks]
-        model.eval().requires_grad_(False)
-        if hasattr(model, "lm_head") and not float_head:
-            model.lm_head = _int8_head(model)
-        for block, own in zip(blocks, replacements, strict=True):
-            _install(family, block, own)
+        _check_calibration(calibration, exchange, top.config)
+        names = {module: name for name, module in top.named_modules()}
+        # A block may be in the list twice.
+        blocks = list(dict.fromkeys(family.blocks_of(base)))
+        for block in blocks:
+            _check_block(block, names[block], family)
+        head = None if float_head else getattr(top, "lm_head", None)
+        if head is not None:
+            _check_head(head)
+
+        _freeze(undo, model)
+        layers = [_quantized_layers(block, names[block], family, scheme, comm, exchange) for block in blocks]
+        unknown = {block: family.unknown_parts(block) for block in blocks}
+        if head is not None or any(unknown.values()):
+            samples = _probe(base, family, unknown, names)
+        lockstep = None if comm is None or comm.size == 1 else Lockstep(comm, _description(blocks, family, scheme))
+
+        if head is not None:
+            tied = any(head.weight is weight for weight in base.parameters())
+            _put_module(undo, top, "lm_head", Int8Head(head, samples, tied).eval())
+        for block, own in zip(blocks, layers, strict=True):
+            for path, layer in own.items():
+                _put_module(undo, block, path, layer)
+        for number, block in enumerate(blocks, 1):
+            family.adopt(block, scheme, not unknown[block], number, lockstep)
+        for one in models:
+            mark_converted(one, family, lockstep)
         if calibration is not None:
-            _calibrate(model, calibration)
+            _calibrate(base, calibration)
+        undo.pop_all()
     return model

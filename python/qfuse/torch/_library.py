@@ -1,6 +1,7 @@
 """Registers operators as `torch.ops.qfuse`, and names the objects that their schemas cannot carry."""
 
 import itertools
+import secrets
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -11,6 +12,7 @@ from qfuse._errors import ArgumentError
 
 _LIBRARY = torch.library.Library("qfuse", "DEF")
 _NUMBERS = itertools.count()
+_THIS_PROCESS = f"@{secrets.token_hex(8)}"
 _NAMES: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 _OBJECTS: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
@@ -32,8 +34,17 @@ def name_of(thing: object) -> str:
     return name
 
 
+def for_graph(name: str) -> str:
+    """A graph that can be saved must not find another process's object of the same name.
+
+    torch.compile's graphs keep the bare name, so that its cache serves the next process.
+    """
+    compiling = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+    return name if compiling else name + _THIS_PROCESS
+
+
 def named(name: str, argument: str, allowed: type) -> Any:
-    found = _OBJECTS.get(name)
+    found = _OBJECTS.get(name.removesuffix(_THIS_PROCESS))
     if not isinstance(found, allowed):
         raise ArgumentError(f"{argument} is {name!r}, but must name a live qfuse.{allowed.__name__} of this process")
     return found

@@ -1,49 +1,38 @@
 """Quantized linear layers that are split among ranks."""
 
+import warnings
 from typing import Any, NoReturn
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 import qfuse
-from qfuse._communicator import abandoning
-from qfuse._errors import ArgumentError, choice, wrong_kind
+from qfuse._communicator import abandon, abandoning
+from qfuse._errors import ArgumentError, choice
 from qfuse._operators import EXCHANGES
 from qfuse._schemes import TOKEN_FORMS, WEIGHT_FORMS
 from qfuse.torch import _ops
-from qfuse.torch._library import name_of
-from qfuse.torch._shares import share_of
+from qfuse.torch._floats import FloatHooks, check_linear, tensor_of, weight_and_bias
+from qfuse.torch._guards import Guarded, watch_gradients
+from qfuse.torch._library import for_graph, name_of
+from qfuse.torch._lockstep import alike
+from qfuse.torch._shares import Split, share_of
 
 # Text that was not calibrated on exceeds the samples' range, and clipping costs more than a coarser step.
 HEADROOM = 1.5
 
 
-def weight_and_bias(linear: nn.Module) -> tuple[Tensor, Tensor | None]:
-    """The weight is (out_features, in_features)."""
-    layer: Any = linear
-    transposed = type(layer).__name__ == "Conv1D"
-    if not transposed and not isinstance(layer, nn.Linear):
-        raise wrong_kind("linear", layer, "a torch.nn.Linear or GPT-2's Conv1D")
-    weight = layer.weight.detach()
-    return weight.T if transposed else weight, _ops.detached(layer.bias)
+def _as_type(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    return tensor.to(dtype) if tensor is not None and tensor.dtype != dtype else tensor
 
 
-def linear_of(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
-    """Shares the tensors' memory."""
-    linear = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
-    linear.weight = nn.Parameter(weight, requires_grad=False)
-    if bias is not None:
-        linear.bias = nn.Parameter(bias, requires_grad=False)
-    return linear
+class QuantizedLinear(Guarded):
+    """One rank's part of a layer."""
 
-
-def _share(features: int, scheme: str, comm: qfuse.Communicator | None, multiple_of: int | None) -> slice:
-    form = choice("scheme", scheme, WEIGHT_FORMS)
-    return share_of(features, form.block if multiple_of is None else multiple_of, comm)
-
-
-class QuantizedLinear(nn.Module):
-    """One rank's part of a layer. `comm` is the group over which it sums."""
+    # Whether the ranks divide the inputs and sum their results, or divide the outputs.
+    _SUMS: bool
+    # How many runs of features the divided dimension has, each divided alike.
+    _RUNS = 1
 
     bias: Tensor | None
     _partial_scales: Tensor | None
@@ -51,18 +40,34 @@ class QuantizedLinear(nn.Module):
 
     def __init__(
         self,
-        weight: Tensor,
-        bias: Tensor | None,
+        linear: nn.Module,
         scheme: str,
-        comm: qfuse.Communicator | None = None,
+        comm: qfuse.Communicator | None,
+        multiple_of: int | None,
         exchange: str = "plain",
     ) -> None:
         super().__init__()
+        check_linear(linear, "linear")
+        form = choice("scheme", scheme, WEIGHT_FORMS)
         choice("exchange", exchange, EXCHANGES)
+        weight, bias = weight_and_bias(linear)
+        features = weight.shape[self._SUMS] // self._RUNS
+        self.share = share = share_of(features, form.block if multiple_of is None else multiple_of, comm)
         self._scheme, self._comm, self._exchange = scheme, comm, exchange
+        self._comm_name = name_of(comm) if comm is not None and self._SUMS else None
+        self._split = None
+        if comm is not None and comm.size > 1:
+            self._split = split = Split(share.start, share.stop, features, name_of(comm), self._RUNS)
+            if self._SUMS:
+                weight = split.own(weight)
+            else:
+                weight = weight.unflatten(0, (self._RUNS, features))[:, share].flatten(0, 1)
+                bias = None if bias is None else split.own(bias)
         self._weight = qfuse.quantize(weight.contiguous(), scheme).pack()
         self._weight_name = name_of(self._weight)
-        self._comm_name = None if comm is None else name_of(comm)
+        self._float_hooks = FloatHooks(linear)
+        # A block sets this while it runs module by module, and a call then takes and gives all features.
+        self._whole = False
         self.out_features, self.in_features = weight.shape
         self.register_buffer("bias", None if bias is None else bias.clone())
         self.register_buffer("_partial_scales", None)
@@ -74,45 +79,93 @@ class QuantizedLinear(nn.Module):
         return self._weight.nbytes
 
     def forward(self, x: Tensor | qfuse.Quantized, residual: Tensor | None = None) -> Tensor:
-        if torch.compiler.is_compiling():
-            return self._traced(x, residual)
-        calibrated = self._exchange == "int8" and self._partial_scales is not None
-        result: Tensor = qfuse.linear(
-            self._tokens(x),
-            self._weight,
-            bias=self.bias,
-            residual=residual,
-            comm=self._comm,
-            exchange=self._exchange,
-            exchange_scales=qfuse.ExchangeScales(self._partial_scales, self._sum_scales) if calibrated else None,
-        )
+        if isinstance(x, fx.Proxy):
+            result: Tensor = _ops.symbolic_call(self, x, residual)
+            return result
+        try:
+            if self._whole or self._float_hooks.remain():
+                return self._as_float_layer(x, residual)
+            return self._product(x, residual)
+        except BaseException as error:
+            # In a block that runs module by module, the model settles its errors.
+            if not self._whole:
+                abandon(self._comm, error)
+            raise
+
+    def _as_float_layer(self, x: Tensor | qfuse.Quantized, residual: Tensor | None) -> Tensor:
+        """The float layer's hooks see floats, all features, and no residual."""
+        if isinstance(x, qfuse.Quantized):
+            x = _ops.dequantize(x.codes, x.scales, self._scheme_of(x), getattr(torch, x.dtype))
+        shares = None if self._whole else self._split
+        result = self._float_hooks.around(self._whole_product, shares.gather(x) if shares and self._SUMS else x)
+        result = shares.own(result) if shares and not self._SUMS else result
+        return result if residual is None else result + residual
+
+    def _whole_product(self, x: Tensor) -> Tensor:
+        if self._split is None:
+            return self._product(x)
+        watch_gradients(x)
+        x = alike(x, "inputs to a layer", self._split.comm_name)
+        return self._product(self._split.own(x)) if self._SUMS else self._split.gather(self._product(x))
+
+    def _product(self, x: Tensor | qfuse.Quantized, residual: Tensor | None = None) -> Tensor:
+        if torch.is_grad_enabled():
+            watch_gradients(x, residual)
+        traced = _ops.is_traced()
+        tokens = x if isinstance(x, qfuse.Quantized) else _ops.tokens_of(x, self._scheme, traced)
+        dtype = usual = getattr(torch, tokens.dtype)
+        if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(device := tokens.codes.device.type):
+            # Autocast's operators take float32 and its own type, but some refuse the other 16-bit one.
+            dtype = dtype if dtype == torch.float32 else torch.get_autocast_dtype(device)
+            if isinstance(residual, Tensor) and residual.dtype != dtype:
+                return self._product(tokens) + residual.detach()
+        bias, partial_scales, sum_scales = _as_type(tensor_of(self, "bias"), dtype), None, None
+        if self._exchange == "int8":
+            partial_scales, sum_scales = _as_type(self._partial_scales, dtype), _as_type(self._sum_scales, dtype)
+        result: Tensor
+        if traced:
+            result = _ops.linear(
+                tokens.codes,
+                self.out_features,
+                dtype,
+                tokens.scales,
+                self._scheme_of(tokens),
+                for_graph(self._weight_name),
+                None if bias is None else bias.detach(),
+                _ops.detached(residual),
+                None if self._comm_name is None else for_graph(self._comm_name),
+                self._exchange,
+                partial_scales,
+                sum_scales,
+            )
+        else:
+            result = qfuse.linear(
+                tokens,
+                self._weight,
+                bias=bias,
+                residual=residual,
+                dtype=None if dtype is usual else dtype,
+                comm=self._comm if self._SUMS else None,
+                exchange=self._exchange,
+                exchange_scales=None if partial_scales is None else qfuse.ExchangeScales(partial_scales, sum_scales),
+            )
         return result
 
-    def _tokens(self, x: Tensor | qfuse.Quantized) -> qfuse.Quantized:
-        return x if isinstance(x, qfuse.Quantized) else _ops.quantize_tokens(x, self._scheme, self._comm)
-
-    def _traced(self, x: Tensor | qfuse.Quantized, residual: Tensor | None) -> Tensor:
-        if not isinstance(x, qfuse.Quantized):
-            codes, scales = _ops.quantize(x.detach(), self._scheme)
-            x = _ops.traced_tokens(codes, scales, self._scheme, x.dtype)
+    def _scheme_of(self, x: qfuse.Quantized) -> str:
+        """The operators know tokens only by their scheme."""
         form = TOKEN_FORMS[self._scheme]
         if (x.code_type, x.granularity) != (form.code_type, form.granularity):
             raise ArgumentError(f"x has {x.code_type} codes by {x.granularity}, but must be for {self._scheme}")
-        result: Tensor = _ops.linear(
-            x.codes,
-            self.out_features,
-            getattr(torch, x.dtype),
-            x.scales,
-            self._scheme,
-            self._weight_name,
-            self.bias,
-            _ops.detached(residual),
-            self._comm_name,
-            self._exchange,
-            self._partial_scales,
-            self._sum_scales,
-        )
-        return result
+        return self._scheme
+
+    def _is_fixed(self, name: str, value: object) -> bool:
+        if name == "bias" and isinstance(value, Tensor):
+            return value.shape != (self.out_features,)
+        return name == "weight"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._refuse_if_fixed(name, value)
+        super().__setattr__(name, value)
 
     def _save_to_state_dict(self, *_: object) -> NoReturn:
         raise qfuse.Error("a quantized layer cannot be saved; save the float one, and convert it after loading")
@@ -129,6 +182,8 @@ class ColumnParallelLinear(QuantizedLinear):
     and an optional `residual` to add.
     """
 
+    _SUMS = False
+
     def __init__(
         self,
         linear: nn.Module,
@@ -137,10 +192,13 @@ class ColumnParallelLinear(QuantizedLinear):
         comm: qfuse.Communicator | None = None,
         multiple_of: int | None = None,
     ) -> None:
-        weight, bias = weight_and_bias(linear)
-        share = _share(len(weight), scheme, comm, multiple_of)
-        super().__init__(weight[share], None if bias is None else bias[share], scheme)
-        self.share = share
+        super().__init__(linear, scheme, comm, multiple_of)
+
+
+class QKVParallelLinear(ColumnParallelLinear):
+    """For queries, keys and values in one layer, where a rank needs its heads of each."""
+
+    _RUNS = 3
 
 
 class RowParallelLinear(QuantizedLinear):
@@ -149,6 +207,8 @@ class RowParallelLinear(QuantizedLinear):
     `share` is that slice, cut as a `ColumnParallelLinear` cuts its outputs. The bias and a call's `residual` count
     once. `exchange` is "plain", "fp8", or after `calibrate` "int8".
     """
+
+    _SUMS = True
 
     def __init__(
         self,
@@ -159,19 +219,32 @@ class RowParallelLinear(QuantizedLinear):
         multiple_of: int | None = None,
         exchange: str = "plain",
     ) -> None:
-        weight, bias = weight_and_bias(linear)
-        share = _share(weight.shape[1], scheme, comm, multiple_of)
-        super().__init__(weight[:, share], bias, scheme, comm, exchange)
-        self.share = share
+        super().__init__(linear, scheme, comm, multiple_of, exchange)
 
-    def calibrate(self, x: Tensor | qfuse.Quantized, *, headroom: float = HEADROOM) -> qfuse.Clipping:
-        """Sets the int8 exchange's scales from sample inputs, as `qfuse.calibrate` finds them. All ranks must call."""
+    def calibrate(
+        self, x: Tensor | qfuse.Quantized, *, headroom: float = HEADROOM, widen: bool | None = None
+    ) -> qfuse.Clipping:
+        """Sets the int8 exchange's scales from sample inputs, as `qfuse.calibrate` finds them. All ranks must call.
+
+        With `widen` the scales also cover the earlier calls' samples, as a loop over batches needs. Otherwise they
+        replace the earlier scales, with a warning unless `widen` is False.
+        """
         if self._exchange != "int8":
             raise ArgumentError(f"exchange is {self._exchange!r}, but must be 'int8' for a layer to be calibrated")
         with abandoning(self._comm):
-            partials = qfuse.linear(self._tokens(x), self._weight)
-        scales, clipping = qfuse.calibrate(partials, comm=self._comm, headroom=headroom)
-        self._partial_scales, self._sum_scales = scales
+            tokens = x if isinstance(x, qfuse.Quantized) else _ops.tokens_of(x, self._scheme)
+            partials = qfuse.linear(tokens, self._weight)
+        (partial, total), clipping = qfuse.calibrate(partials, comm=self._comm, headroom=headroom)
+        if self._partial_scales is not None and self._sum_scales is not None:
+            if widen:
+                partial, total = partial.maximum(self._partial_scales), total.maximum(self._sum_scales)
+            elif widen is None:
+                warnings.warn(
+                    "calibrate replaces the earlier call's scales; pass widen=True to cover its samples too, or "
+                    "widen=False to start again",
+                    stacklevel=2,
+                )
+        self._partial_scales, self._sum_scales = partial, total
         return clipping
 
     def extra_repr(self) -> str:

@@ -1,31 +1,65 @@
-"""The fused add, norm and quantize as a module."""
+"""The fused add, norm and quantize, for a float norm and as a module."""
+
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 import qfuse
 from qfuse._errors import ArgumentError, choice, wrong_kind
 from qfuse._schemes import TOKEN_FORMS
 from qfuse.torch import _ops
+from qfuse.torch._floats import forward_owner, has_hooks, tensor_of
+from qfuse.torch._guards import Guarded, watch_gradients
 
 # Other models' norms look like these but compute something else: Gemma's multiplies by 1 + weight.
-_TRANSFORMERS_RMS_NORMS = ("LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
+NORMS = ("LayerNorm", "RMSNorm", "LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
+_DEFAULT_RMS_EPSILON = torch.finfo(torch.float32).eps
 
 
-def _kind_and_epsilon(norm: nn.Module) -> tuple[str, float]:
+def _has_one_row_of_weights(norm: nn.Module) -> bool:
+    weight = getattr(norm, "weight", None)
+    return isinstance(weight, Tensor) and weight.dim() == 1
+
+
+def is_fusable(norm: nn.Module) -> bool:
+    return forward_owner(norm) in NORMS and _has_one_row_of_weights(norm)
+
+
+def terms_of(norm: Any) -> tuple[Tensor, Tensor | None, str, float]:
+    """The gamma, beta, kind and epsilon of a norm that is fusable."""
+    gamma = tensor_of(norm, "weight")
     if isinstance(norm, nn.LayerNorm):
-        return "layer", norm.eps
+        return gamma, tensor_of(norm, "bias"), "layer", norm.eps
     if isinstance(norm, nn.RMSNorm):
-        return "rms", torch.finfo(torch.float32).eps if norm.eps is None else norm.eps
-    if type(norm).__name__ in _TRANSFORMERS_RMS_NORMS:
-        return "rms", vars(norm)["variance_epsilon"]
-    raise wrong_kind("norm", norm, f"one of LayerNorm, RMSNorm, {', '.join(_TRANSFORMERS_RMS_NORMS)}")
+        return gamma, None, "rms", _DEFAULT_RMS_EPSILON if norm.eps is None else norm.eps
+    return gamma, None, "rms", norm.variance_epsilon
 
 
-class AddNormQuant(nn.Module):
+def add_norm_quant(
+    x: Tensor, residual: Tensor | None, scheme: str, gamma: Tensor, beta: Tensor | None, kind: str, epsilon: float
+) -> tuple[qfuse.Quantized, Tensor]:
+    if torch.is_grad_enabled():
+        watch_gradients(x, residual)
+    # Types differ under autocast, and in a 16-bit model that keeps its norms in float32.
+    if isinstance(x, Tensor):
+        if isinstance(residual, Tensor) and residual.dtype != x.dtype and torch.is_autocast_enabled(x.device.type):
+            x, residual = x.detach() + residual.detach(), None
+        if gamma.dtype != x.dtype:
+            gamma, beta = gamma.to(x.dtype), None if beta is None else beta.to(x.dtype)
+    if not _ops.is_traced():
+        return qfuse.add_norm_quant(x, gamma, beta, residual=residual, scheme=scheme, norm=kind, epsilon=epsilon)
+    codes, scales, *total = _ops.add_norm_quant(
+        _ops.detached(x), scheme, _ops.detached(residual), gamma.detach(), _ops.detached(beta), kind, epsilon
+    )
+    return _ops.traced_tokens(codes, scales, scheme, x.dtype), total[0] if total else x
+
+
+class AddNormQuant(Guarded):
     """Adds a residual, applies the float module `norm` and quantizes each token for weights in `scheme`, in one pass.
 
-    It returns the quantized tokens, which the linear layers take, and `x + residual`.
+    It returns the quantized tokens, which the linear layers take, and `x + residual`. A `norm` that has hooks or a
+    forward of its own is called as it is, between the add and the quantizer.
     """
 
     gamma: Tensor
@@ -34,22 +68,34 @@ class AddNormQuant(nn.Module):
     def __init__(self, norm: nn.Module, scheme: str = "int8") -> None:
         super().__init__()
         choice("scheme", scheme, TOKEN_FORMS)
-        self._scheme = scheme
-        self._norm, self._epsilon = _kind_and_epsilon(norm)
-        if not isinstance(norm.weight, Tensor) or norm.weight.dim() != 1:
+        if not any(base.__name__ in NORMS for base in type(norm).__mro__):
+            raise wrong_kind("norm", norm, f"one of {', '.join(NORMS)}")
+        if not _has_one_row_of_weights(norm):
             raise ArgumentError(f"norm is {norm}, but must have a weight of one dimension")
-        self.register_buffer("gamma", norm.weight.detach())
-        self.register_buffer("beta", _ops.detached(getattr(norm, "bias", None)))
+        self._scheme = scheme
+        self._unfused = norm if has_hooks(norm) or not is_fusable(norm) else None
+        if self._unfused is None:
+            gamma, beta, self._norm, self._epsilon = terms_of(norm)
+            self.register_buffer("gamma", gamma.detach())
+            self.register_buffer("beta", _ops.detached(beta))
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> tuple[qfuse.Quantized, Tensor]:
-        if not torch.compiler.is_compiling():
-            return qfuse.add_norm_quant(
-                x, self.gamma, self.beta, residual=residual, scheme=self._scheme, norm=self._norm, epsilon=self._epsilon
-            )
-        codes, scales, *total = _ops.add_norm_quant(
-            x.detach(), self._scheme, _ops.detached(residual), self.gamma, self.beta, self._norm, self._epsilon
-        )
-        return _ops.traced_tokens(codes, scales, self._scheme, x.dtype), total[0] if total else x
+        if isinstance(x, fx.Proxy):
+            pair = _ops.symbolic_call(self, x, residual)
+            return pair[0], pair[1]
+        if self._unfused is None:
+            return add_norm_quant(x, residual, self._scheme, self.gamma, self.beta, self._norm, self._epsilon)
+        watch_gradients(x, residual)
+        total = x if residual is None else x.detach() + residual.detach()
+        return _ops.tokens_of(self._unfused(total), self._scheme, _ops.is_traced()), total
+
+    def _is_fixed(self, name: str, value: object) -> bool:
+        return name in ("weight", "bias")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._refuse_if_fixed(name, value)
+        super().__setattr__(name, value)
 
     def extra_repr(self) -> str:
-        return f"{len(self.gamma)}, norm={self._norm!r}, scheme={self._scheme!r}"
+        fused = f"{len(self.gamma)}, norm={self._norm!r}, " if self._unfused is None else ""
+        return f"{fused}scheme={self._scheme!r}"

@@ -1,37 +1,63 @@
-"""The layers' operators, as `torch.compile` sees them. Outside it the layers skip the dispatcher, which costs as much
-as a small call does."""
+"""The layers' operators, as `torch.compile` and other tracers see them. Where nothing traces, the layers skip the
+dispatcher, which costs as much as a small call does."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx, nn
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 import qfuse
 from qfuse._arrays import type_name
-from qfuse._communicator import abandon
-from qfuse._errors import choice
+from qfuse._communicator import abandoning
+from qfuse._errors import Error, choice
 from qfuse._quantized import allocate, quantize_to, wrap
 from qfuse._schemes import TOKEN_FORMS
 from qfuse.torch._library import named, register
 
 
-def quantize_tokens(x: Tensor, scheme: str, comm: qfuse.Communicator | None = None) -> qfuse.Quantized:
-    """`comm` is the group that waits for the result."""
-    try:
-        return quantize_to(x, "x", choice("scheme", scheme, TOKEN_FORMS))
-    except BaseException as error:
-        abandon(comm, error)
-        raise
+def is_traced() -> bool:
+    """Whether anything records or transforms PyTorch's operators. It would not see what a native call writes."""
+    return (
+        torch.compiler.is_compiling()
+        or is_in_torch_dispatch_mode()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
+def symbolic_call(layer: nn.Module, x: fx.Proxy, residual: object) -> Any:
+    """torch.fx knows no types or shapes, so its graph calls the layer as a whole."""
+    if getattr(x.tracer, "root", None) is layer:
+        raise Error(f"torch.fx cannot trace a {type(layer).__name__} by itself; put it in a torch.nn.Sequential")
+    return x.tracer.create_proxy("call_method", "forward", (layer, x, residual), {})
+
+
+def tokens_of(x: Tensor, scheme: str, traced: bool = False) -> qfuse.Quantized:
+    if traced:
+        codes, scales = quantize(detached(x), scheme)
+        return traced_tokens(codes, scales, scheme, x.dtype)
+    return quantize_to(x, "x", choice("scheme", scheme, TOKEN_FORMS))
 
 
 def _quantize(x: Tensor, scheme: str) -> tuple[Tensor, Tensor]:
-    result = quantize_tokens(x, scheme)
+    result = tokens_of(x, scheme)
     return result.codes, result.scales
 
 
 def _fake_quantize(x: Tensor, scheme: str) -> tuple[Tensor, Tensor]:
     result = allocate(x, "x", choice("scheme", scheme, TOKEN_FORMS))
     return result.codes, result.scales
+
+
+def _dequantize(codes: Tensor, scales: Tensor, scheme: str, dtype: torch.dtype) -> Tensor:
+    result: Tensor = traced_tokens(codes, scales, scheme, dtype).dequantize()
+    return result
+
+
+def _fake_dequantize(codes: Tensor, scales: Tensor, scheme: str, dtype: torch.dtype) -> Tensor:
+    return codes.new_empty(traced_tokens(codes, scales, scheme, dtype).shape, dtype=dtype)
 
 
 def _add_norm_quant(
@@ -77,9 +103,43 @@ def _fake_linear(codes: Tensor, columns: int, dtype: torch.dtype, *_: Any) -> Te
     return codes.new_empty(*codes.shape[:-1], columns, dtype=dtype)
 
 
-quantize = register("quantize", _quantize, _fake_quantize)
-add_norm_quant = register("add_norm_quant", _add_norm_quant, _fake_add_norm_quant)
-linear = register("linear", _linear, _fake_linear)
+def _all_reduce(x: Tensor, comm: str) -> Tensor:
+    group = named(comm, "comm", qfuse.Communicator)
+    with abandoning(group):
+        result: Tensor = qfuse.all_reduce(x.contiguous(), group)
+    return result
+
+
+def fake_copy(x: Tensor, *_: Any) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+def register_by_rows(name: str, kernel: Callable[..., Any], fake: Callable[..., Any], *rows: int) -> Any:
+    """For an operator that treats each row by itself, so that to `vmap` a batch is only more rows.
+
+    `rows` are the positions of the arguments that have rows.
+    """
+    operator = register(name, kernel, fake)
+
+    def batched(batch: Any, dimensions: tuple[int | None, ...], *arguments: Any) -> tuple[Any, int]:
+        stacked = list(arguments)
+        for position, (argument, dimension) in enumerate(zip(arguments, dimensions, strict=True)):
+            if position in rows and argument is not None:
+                each = argument.expand(batch.batch_size, *argument.shape) if dimension is None else argument
+                stacked[position] = each.movedim(dimension or 0, 0).contiguous()
+            elif dimension is not None:
+                raise Error("vmap maps over a quantized layer's own tensors, but may map only over its inputs")
+        return operator(*stacked), 0
+
+    torch.library.register_vmap(f"qfuse::{name}", batched)
+    return operator
+
+
+quantize = register_by_rows("quantize", _quantize, _fake_quantize, 0)
+dequantize = register_by_rows("dequantize", _dequantize, _fake_dequantize, 0, 1)
+add_norm_quant = register_by_rows("add_norm_quant", _add_norm_quant, _fake_add_norm_quant, 0, 2)
+linear = register_by_rows("linear", _linear, _fake_linear, 0, 3, 7)
+all_reduce = register_by_rows("all_reduce", _all_reduce, fake_copy, 0)
 
 
 def traced_tokens(codes: Tensor, scales: Tensor, scheme: str, dtype: torch.dtype) -> qfuse.Quantized:
@@ -87,6 +147,17 @@ def traced_tokens(codes: Tensor, scales: Tensor, scheme: str, dtype: torch.dtype
     return wrap(codes, scales, TOKEN_FORMS[scheme], str(dtype).removeprefix("torch."))
 
 
-def detached(tensor: Tensor | None) -> Tensor | None:
+def detached(tensor: Any) -> Any:
     """The operators have no gradient, and a compiled graph would otherwise ask for one."""
-    return None if tensor is None else tensor.detach()
+    if tensor is None:
+        return None
+    if not torch.compiler.is_compiling() and _is_differentiated(tensor):
+        raise Error("torch.func asks for a derivative, but a quantized layer has none; use the float layer")
+    return tensor.detach()
+
+
+def _is_differentiated(tensor: Tensor) -> bool:
+    functorch = torch._C._functorch
+    while functorch.is_batchedtensor(tensor):
+        tensor = functorch.get_unwrapped(tensor)
+    return functorch.is_gradtrackingtensor(tensor)

@@ -1,0 +1,173 @@
+"""What a converted model adds to the class that transformers gave it."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
+
+from qfuse._errors import Error
+from qfuse.torch._blocks import FusedBlock
+from qfuse.torch._guards import Guarded
+from qfuse.torch._head import Int8Head
+from qfuse.torch._lockstep import Lockstep, SharedDraws, agree, digest_of, settle
+
+# What the blocks' results depend on. The first two are alternatives.
+_INPUTS = ("input_ids", "inputs_embeds", "attention_mask", "position_ids", "token_type_ids")
+
+
+def _refuse_to_save() -> NoReturn:
+    raise Error("a converted model cannot be saved or pickled; save the float one, and convert it after loading")
+
+
+class ConvertedModel(Guarded):
+    """The first base of a converted model, before its float class."""
+
+    _float_class: Any
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        """Only `type(model)(config)` and `model.from_pretrained` come here, and they make a float model."""
+        self.__class__ = self._float_class
+        type(self).__init__(self, *arguments, **options)
+
+    def save_pretrained(self, *arguments: Any, **options: Any) -> Any:
+        """transformers would write the configuration before it asks for the weights."""
+        save = self._float_class.save_pretrained
+        if inspect.signature(save).bind(self, *arguments, **options).arguments.get("state_dict") is None:
+            _refuse_to_save()
+        return save(self, *arguments, **options)
+
+    def push_to_hub(self, *_arguments: Any, **_options: Any) -> NoReturn:
+        _refuse_to_save()
+
+    def __reduce_ex__(self, _protocol: object) -> NoReturn:
+        _refuse_to_save()
+
+    def __copy__(self: Any) -> Any:
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        return twin
+
+    def __deepcopy__(self: Any, memo: dict[int, object]) -> Any:
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
+    def resize_token_embeddings(self: Any, *arguments: Any, **options: Any) -> Any:
+        resize, head = self._float_class.resize_token_embeddings, self._modules.get("lm_head")
+        if not isinstance(head, Int8Head):
+            return resize(self, *arguments, **options)
+        self.lm_head = head.as_float()
+        try:
+            embeddings = resize(self, *arguments, **options)
+            head.adopt(self.lm_head, tied=self.lm_head.weight is embeddings.weight)
+        finally:
+            self.lm_head = head
+        return embeddings
+
+
+class _SplitModel(ConvertedModel):
+    """A model on several ranks."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Hooks on the model run outside its `forward`, and their errors count too."""
+        return _in_step(self, super().__call__, arguments, options)
+
+    def _get_static_cache_init_shape(self) -> None:
+        """The cache then takes its shape from the first keys, which have this rank's heads, not the model's."""
+
+
+def _in_step(model: Any, call: Callable[..., Any], arguments: Any, options: Any) -> Any:
+    if torch.compiler.is_compiling():
+        return call(*arguments, **options)
+    try:
+        # A mode slows every operator, and the model draws nothing.
+        with _pop_mode_temporarily() if isinstance(_get_current_function_mode(), SharedDraws) else nullcontext():
+            return call(*arguments, **options)
+    except BaseException as error:
+        settle(model._lockstep.comm, error)
+        raise
+
+
+def _split_generate(float_generate: Callable[..., Any]) -> Callable[..., Any]:
+    signature = inspect.signature(float_generate)
+
+    def together(model: Any, *arguments: Any, **options: Any) -> Any:
+        given = signature.bind(model, *arguments, **options).arguments.get("generation_config")
+        samples = options.get("do_sample")
+        if samples is None:
+            samples = any(getattr(config, "do_sample", None) for config in (given, model.generation_config))
+        with SharedDraws(model._lockstep) if samples else nullcontext():
+            result = float_generate(model, *arguments, **options)
+        # No call of the model has compared the last token, nor where each rank stopped.
+        text = getattr(result, "sequences", result)
+        made = f" tokens {tuple(text.shape)} #{digest_of([text])}" if isinstance(text, Tensor) else ""
+        agree(model._lockstep.comm, f"ended generate with{made or ' a result'}")
+        return result
+
+    @functools.wraps(float_generate)
+    def generate(self: Any, *arguments: Any, **options: Any) -> Any:
+        return _in_step(self, together, (self, *arguments), options)
+
+    return generate
+
+
+def _split_forward(float_forward: Callable[..., Any]) -> Callable[..., Any]:
+    names = list(inspect.signature(float_forward).parameters)[1:]
+
+    def together(model: Any, *arguments: Any, **options: Any) -> Any:
+        forward = model._instance_forward or functools.partial(float_forward, model)
+        # A model with a head leaves the comparison to its base model.
+        if model.base_model is not model:
+            return forward(*arguments, **options)
+        given = {**dict(zip(names, arguments, strict=False)), **options}
+        inputs = {name: given[name] for name in _INPUTS if isinstance(given.get(name), Tensor)}
+        if not inputs:
+            return forward(*arguments, **options)
+        first = next(iter(inputs))
+        cache: Any = given.get("cache", given.get("past_key_values"))
+        length = cache.get_seq_length() if hasattr(cache, "get_seq_length") else 0
+        inputs["a cache of length"] = inputs[first].new_zeros((), dtype=torch.int64) + length
+        records_heads = given.get("output_attentions", model.config.output_attentions)
+        blocks = [block for block in getattr(model, model._blocks_name) if isinstance(block, FusedBlock)]
+        marks = {mark for block in blocks for mark in ([block._number] if records_heads else block.marks())}
+        checked = model._lockstep.begin(inputs, sorted(marks))
+        if first in options:
+            options[first] = checked
+        else:
+            arguments = tuple([checked if one is inputs[first] else one for one in arguments])
+        try:
+            return forward(*arguments, **options)
+        finally:
+            model._lockstep.marks = []
+
+    @functools.wraps(float_forward)
+    def forward(self: Any, *arguments: Any, **options: Any) -> Any:
+        return _in_step(self, together, (self, *arguments), options)
+
+    return forward
+
+
+@functools.cache
+def _converted_class(float_class: Any, split: bool) -> type:
+    """It has the float class's name and module, by which transformers looks up what a model can do."""
+    members = {"__module__": float_class.__module__, "__qualname__": float_class.__qualname__}
+    members |= {"__doc__": float_class.__doc__, "_float_class": float_class}
+    if split:
+        members["forward"] = _split_forward(float_class.forward)
+        if hasattr(float_class, "generate"):
+            members["generate"] = _split_generate(float_class.generate)
+    return type(float_class.__name__, (_SplitModel if split else ConvertedModel, float_class), members)
+
+
+def mark_converted(model: Any, family: type[FusedBlock], lockstep: Lockstep | None) -> None:
+    model.__class__ = _converted_class(model.__class__, lockstep is not None)
+    if lockstep is not None:
+        model._lockstep, model._blocks_name = lockstep, family.BLOCKS
+        # On the instance it would hide the class's.
+        model._instance_forward = vars(model).pop("forward", None)
