@@ -5,9 +5,11 @@ import unicodedata
 
 import pytest
 import torch
+from safetensors.torch import load, save_file
 from tiny import model_of
 from tokenizers.pre_tokenizers import ByteLevel
-from transformers import AutoTokenizer, GPT2Tokenizer
+from tokenizers.processors import TemplateProcessing
+from transformers import AutoTokenizer, GPT2Tokenizer, PreTrainedTokenizerFast
 
 from qfuse._cli import main
 from qfuse._eval.plan import plan
@@ -39,6 +41,14 @@ def evaluate(model, tmp_path, capfd):
         return printed.err if status else printed.out
 
     return run
+
+
+def adding(*names):
+    def add(folder):
+        file = folder / "model.safetensors"
+        save_file(load(file.read_bytes()) | {name: torch.ones(1) for name in names}, file, {"format": "pt"})
+
+    return add
 
 
 def test_the_float_models_perplexity_is_that_of_its_loss(model, evaluate):
@@ -104,6 +114,8 @@ def test_what_is_wrong_with_a_text_is_named(evaluate, content, words):
         (["--ranks", "4"], "3 key heads"),
         (["--plot", "plot.txt"], ".png"),
         (["--plot", "absent/plot.png"], "folder that exists"),
+        (["--plot", f"{__file__}/plot.png"], "folder that exists: Not a directory"),
+        (["--plot", "p" * 300 + ".png"], "folder that exists: File name too long"),
     ],
 )
 def test_a_bad_option_is_named(evaluate, options, words):
@@ -113,7 +125,14 @@ def test_a_bad_option_is_named(evaluate, options, words):
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
-        (shutil.rmtree, "configuration cannot be loaded"),
+        (shutil.rmtree, "there is no such folder"),
+        (lambda folder: (folder / "config.json").unlink(), "a folder without config.json"),
+        (lambda folder: (folder / "config.json").write_text("{"), "configuration cannot be loaded"),
+        (lambda folder: model_of("gpt2", num_hidden_layers=1).config.save_pretrained(folder), "h.1.attn.c_attn."),
+        (lambda folder: model_of("gpt2", n_inner=8).config.save_pretrained(folder), "(384,), but by its config"),
+        (adding("transformer.h.0.mlp.c_fc.weight_scale"), "unused, first transformer.h.0.mlp.c_fc.weight_scale"),
+        (adding("h.0.mlp.c_fc.lora_A.weight"), "h.0.mlp.c_fc.lora_A.weight"),
+        (adding("lm_head.bias"), "unused, first lm_head.bias"),
         (lambda folder: [file.unlink() for file in folder.glob("tokenizer*")], "tokenizer"),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"cut"), "weights cannot be loaded"),
         (lambda folder: model_of("gpt2", add_cross_attention=True).config.save_pretrained(folder), "cross-attention"),
@@ -125,3 +144,34 @@ def test_what_is_wrong_with_a_model_is_named(model, evaluate, tmp_path, damage, 
     folder = shutil.copytree(model, tmp_path / "copy")
     damage(folder)
     assert words in evaluate(folder=folder, status=1)
+
+
+def test_tensors_that_change_no_score_are_allowed(model, evaluate, tmp_path):
+    folder = shutil.copytree(model, tmp_path / "copy")
+    adding("v_head.summary.weight", "transformer.h.0.attn.masked_bias")(folder)
+    ours, theirs = (json.loads(evaluate("--json", folder=one))[0]["perplexity"] for one in (folder, model))
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("name", ["models/gtp2", "./gtp2", "gtp2/"])
+def test_a_mistyped_folder_is_called_a_folder(evaluate, name):
+    assert f"MODEL is {name}, but there is no such folder" in evaluate(folder=name, status=1)
+
+
+def test_a_refusal_leaves_the_plots_path_as_it_was(evaluate, tmp_path):
+    (tmp_path / "old.png").write_text("old")
+    for name in ("old.png", "new.png"):
+        evaluate("--plot", tmp_path / name, "--ranks", "0", status=1)
+    assert {file.name: file.read_text() for file in tmp_path.glob("*.png")} == {"old.png": "old"}
+
+
+@pytest.mark.parametrize(("template", "start"), [("! $A", [0]), ("! $A !", [0]), ("$A !", [])])
+def test_each_window_starts_as_the_tokenizers_template_does(model, tmp_path, template, start):
+    folder = shutil.copytree(model, tmp_path / "copy", ignore=shutil.ignore_patterns("tokenizer*"))
+    backend = AutoTokenizer.from_pretrained(model).backend_tokenizer
+    backend.post_processor = TemplateProcessing(single=template, special_tokens=[("!", 0)])
+    PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(folder)
+    windows = plan(str(folder), TEXT, ["int8"], ["plain"], [1], False).windows
+    assert all(window[: len(start)] == start for window in windows)
+    text = [token for window in windows for token in window[len(start) :]]
+    assert text == backend.encode(TEXT, add_special_tokens=False).ids

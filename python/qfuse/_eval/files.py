@@ -1,6 +1,5 @@
 """The files that the user names."""
 
-import os
 import unicodedata
 from pathlib import Path
 
@@ -31,5 +30,13 @@ def read_text(path: Path) -> str:
 def check_plot_path(path: Path) -> None:
     if path.suffix.lower() not in _PLOT_SUFFIXES:
         raise ArgumentError(f"--plot is {path}, but must end in {', '.join(_PLOT_SUFFIXES)}")
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise ArgumentError(f"--plot is {path}, but must be a writable file in a folder that exists")
+    # Only opening it finds all that can be wrong. A file that is there keeps its content.
+    try:
+        existed = path.exists()
+        path.open("ab").close()
+        if not existed:
+            path.resolve().unlink()
+    except OSError as error:
+        raise ArgumentError(
+            f"--plot is {path}, but must be a writable file in a folder that exists: {error.strerror}"
+        ) from None

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from qfuse._errors import ArgumentError
 from qfuse._eval.loading import load_config, load_tokenizer
@@ -26,6 +27,13 @@ class Job:
         return sum(len(window) - 1 for window in self.windows)
 
 
+def _first_tokens(tokenizer: Any, text: str) -> list[int]:
+    """What the tokenizer puts before a text. Its template may have a token that it does not call its BOS."""
+    sample = tokenizer(text.lstrip()[:100], return_special_tokens_mask=True, split_special_tokens=True)
+    added = len(list(itertools.takewhile(bool, sample.special_tokens_mask)))
+    return list(sample.input_ids[:added])
+
+
 def plan(
     model: str, text: str, schemes: Sequence[str], exchanges: Sequence[str], ranks: Sequence[int], float_head: bool
 ) -> Job:
@@ -43,7 +51,7 @@ def plan(
         raise ArgumentError(f"MODEL is {model}, whose tokenizer gives id {max(tokens)}, beyond its vocabulary")
 
     # A model that was trained with a first token needs it in every window.
-    start = [token for token in tokenizer("").input_ids[:1] if token == tokenizer.bos_token_id]
+    start = _first_tokens(tokenizer, text)
     length = min(_LONGEST_WINDOW, config.max_position_embeddings) - len(start)
     cut = len(tokens) - (min(length, len(tokens) // 4) if "int8" in exchanges else 0)
     windows = [start + tokens[begin : min(begin + length, cut)] for begin in range(0, cut, length)]
