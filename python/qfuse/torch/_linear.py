@@ -1,7 +1,7 @@
 """Quantized linear layers that are split among ranks."""
 
 import warnings
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor, fx, nn
@@ -122,7 +122,6 @@ class QuantizedLinear(Guarded):
         bias, partial_scales, sum_scales = _as_type(tensor_of(self, "bias"), dtype), None, None
         if self._exchange == "int8":
             partial_scales, sum_scales = _as_type(self._partial_scales, dtype), _as_type(self._sum_scales, dtype)
-        result: Tensor
         if traced:
             result = _ops.linear(
                 tokens.codes,
@@ -149,7 +148,7 @@ class QuantizedLinear(Guarded):
                 exchange=self._exchange,
                 exchange_scales=None if partial_scales is None else qfuse.ExchangeScales(partial_scales, sum_scales),
             )
-        return result
+        return cast(Tensor, result)
 
     def _scheme_of(self, x: qfuse.Quantized) -> str:
         """The operators know tokens only by their scheme."""
