@@ -12,6 +12,11 @@ function(qfuse_unite_layers target)
   endforeach()
 endfunction()
 
+# Every call must fit a thread's stack of 64 KiB, so large arrays belong in scratch memory. Sanitizers inflate frames.
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  add_compile_options(-Wframe-larger-than=16384)
+endif()
+
 # Everything below the doors.
 file(GLOB core_sources CONFIGURE_DEPENDS
   core/*.cpp problem/*.cpp cpu/*.cpp cpu/*/*.cpp comm/*.cpp comm/shm/*.cpp exchange/*.cpp cuda/*.cpp

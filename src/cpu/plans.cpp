@@ -54,7 +54,8 @@ class MatmulPlan {
     if (communicator_ == nullptr) return run_alone(problem);
     // Even a group of one runs the call, since it may have failed.
     communicator_->run(problem.exchange ? with_scales(call_, *problem.exchange) : call_, [&](comm::Call& call) {
-      problem.exchange&& schedule_ ? run_with_peers(problem, *problem.exchange, *schedule_, call) : run_alone(problem);
+      if (!problem.exchange || !schedule_) return run_alone(problem);
+      run_with_peers(problem, *problem.exchange, *schedule_, call);
     });
   }
 
@@ -62,17 +63,16 @@ class MatmulPlan {
   // Each run of the product goes to the output while it is in the cache, through any exchange's rounding.
   void run_alone(const MatmulProblem& problem) const {
     const Matrix& output = problem.epilogue.output;
-    const auto finish = [&](int64_t row, Range columns, const float* values) {
+    const auto finish = [&](int64_t row, Range columns, const float* values, const Worker& worker) {
       if (output.dense_rows() && row + kRowsAhead < problem.product.m)
         fetch_to_write(output.at(row + kRowsAhead, columns.begin), bytes_of(output.type(), columns.size()));
-      Run spare;
-      const std::byte* const addend = problem.addend.read(row, columns, spare.data());
-      if (!problem.exchange) return epilogue_.from_product(problem.epilogue, row, columns, values, addend);
+      auto& scratch = worker.sink_scratch<RunScratch>();
+      const std::byte* const addend = problem.addend.read(row, columns, scratch.addend.data());
+      if (!problem.exchange) return epilogue_.from_product(problem.epilogue, row, columns, values, addend, scratch);
       const Codec codec(codec_, *problem.exchange);
-      Run wire;
-      codec.encode(columns, values, addend, wire.data());
-      const std::array<const std::byte*, 1> runs{wire.data()};
-      Receiver{codec, epilogue_, problem.epilogue}.sum_and_decode(row, columns, runs);
+      codec.encode(columns, values, addend, scratch.wire.data(), scratch);
+      const std::array<const std::byte*, 1> runs{scratch.wire.data()};
+      Receiver{codec, epilogue_, problem.epilogue}.sum_and_decode(row, columns, runs, scratch);
     };
     Product(*context_, problem.product, *kernel_).compute({0, problem.product.m}, {0, problem.product.n}, finish, [] {
     });
@@ -85,12 +85,12 @@ class MatmulPlan {
     const Codec codec(codec_, sum);
     const int64_t piece_bytes = codec.piece_bytes();
     const auto encode = [&](const Chunk& chunk, Range /*kept*/, std::byte* wire) {
-      const auto encode_run = [&](int64_t row, Range columns, const float* values) {
+      const auto encode_run = [&](int64_t row, Range columns, const float* values, const Worker& worker) {
         const auto place = [&](int64_t of_row) { return wire + chunk.piece_at(of_row, columns.begin) * piece_bytes; };
         if (row + kRowsAhead < chunk.rows.end)
           fetch_to_write(place(row + kRowsAhead), columns.size() * piece_bytes / kPieceColumns);
-        Run spare;
-        codec.encode(columns, values, problem.addend.read(row, columns, spare.data()), place(row));
+        auto& scratch = worker.sink_scratch<RunScratch>();
+        codec.encode(columns, values, problem.addend.read(row, columns, scratch.addend.data()), place(row), scratch);
       };
       product.compute(chunk.rows, chunk.columns, encode_run, [&] { call.poll(); });
     };
@@ -140,7 +140,8 @@ class AllReducePlan {
   void encode_pieces(const Codec& codec, const Matrix& input, const Chunk& chunk, Range pieces, std::byte* wire) const {
     if (pieces.empty()) return;
     const int64_t piece_bytes = codec.piece_bytes();
-    context_->run_over(pieces, piece_bytes, [&](Range share, const Worker& /*worker*/) {
+    context_->run_over(pieces, piece_bytes, [&](Range share, const Worker& worker) {
+      auto& scratch = worker.sink_scratch<RunScratch>();
       const int64_t most = codec.plain() ? share.size() : kMostRunPieces;
       chunk.for_each_run(share, most, [&](int64_t piece, int64_t row, Range columns) {
         std::byte* const place = wire + piece * piece_bytes;
@@ -148,9 +149,8 @@ class AllReducePlan {
           const std::byte* const dense = input.read(row, columns, place);
           if (dense != place) std::memcpy(place, dense, bytes_of(input.type(), columns.size()));
         } else {
-          std::array<float, kMostRunColumns> values;
-          read_floats(context_->kernels(), input, row, columns, values.data());
-          codec.encode(columns, values.data(), nullptr, place);
+          read_floats(context_->kernels(), input, row, columns, scratch.input.data());
+          codec.encode(columns, scratch.input.data(), nullptr, place, scratch);
         }
       });
     });

@@ -55,11 +55,20 @@ class Worker {
     return *new (expose(scratch_, sizeof(Scratch))) Scratch;
   }
 
+  // The same, for what takes a task's results while that task still needs its scratch.
+  template <typename Scratch>
+  [[nodiscard]] Scratch& sink_scratch() const {
+    static_assert(sizeof(Scratch) <= kSinkScratchBytes && std::is_trivially_destructible_v<Scratch>);
+    return *new (expose(sink_scratch_, sizeof(Scratch))) Scratch;
+  }
+
  private:
   static constexpr int64_t kScratchBytes = kMiB;
+  static constexpr int64_t kSinkScratchBytes = 128 * kKiB;
 
   bool is_caller_;
   Buffer scratch_{kScratchBytes};
+  Buffer sink_scratch_{kSinkScratchBytes};
 };
 
 }  // namespace qfuse::cpu

@@ -20,26 +20,25 @@ EpiloguePlan::EpiloguePlan(const Kernels& kernels, const Epilogue& epilogue, int
 
 // Calls `kernel(terms, output)` with all of them dense.
 template <typename Kernel>
-void EpiloguePlan::write(const Epilogue& epilogue, int64_t row, Range columns, const Kernel& kernel) const {
+void EpiloguePlan::write(const Epilogue& epilogue, int64_t row, Range columns, RunScratch& scratch,
+                         const Kernel& kernel) const {
   assert(columns.size() <= kMostRunColumns);
-  std::array<float, kMostRunColumns> bias;
-  Run residual;
-  Run spare;
-  if (epilogue.bias) read_floats(*all_kernels_, epilogue.bias, 0, columns, bias.data());
-  const EpilogueTerms terms{epilogue.bias ? bias.data() : nullptr,
-                            epilogue.residual.read(row, columns, residual.data())};
-  epilogue.output.write(row, columns, spare.data(), [&](std::byte* output) { kernel(terms, output); });
+  if (epilogue.bias) read_floats(*all_kernels_, epilogue.bias, 0, columns, scratch.bias.data());
+  const EpilogueTerms terms{epilogue.bias ? scratch.bias.data() : nullptr,
+                            epilogue.residual.read(row, columns, scratch.residual.data())};
+  epilogue.output.write(row, columns, scratch.output.data(), [&](std::byte* output) { kernel(terms, output); });
 }
 
 void EpiloguePlan::from_product(const Epilogue& epilogue, int64_t row, Range columns, const float* product,
-                                const std::byte* addend) const {
-  write(epilogue, row, columns, [&](EpilogueTerms terms, std::byte* output) {
+                                const std::byte* addend, RunScratch& scratch) const {
+  write(epilogue, row, columns, scratch, [&](EpilogueTerms terms, std::byte* output) {
     kernels_.from_product(product, addend, terms, columns.size(), output);
   });
 }
 
-void EpiloguePlan::from_stored_sum(const Epilogue& epilogue, int64_t row, Range columns, const std::byte* sum) const {
-  write(epilogue, row, columns, [&](EpilogueTerms terms, std::byte* output) {
+void EpiloguePlan::from_stored_sum(const Epilogue& epilogue, int64_t row, Range columns, const std::byte* sum,
+                                   RunScratch& scratch) const {
+  write(epilogue, row, columns, scratch, [&](EpilogueTerms terms, std::byte* output) {
     if (epilogue.has_terms()) return kernels_.from_sum(sum, terms, columns.size(), output);
     const int64_t bytes = bytes_of(epilogue.output.type(), columns.size());
     if (past_caches_) return all_kernels_->copy_past_caches(sum, bytes, output);

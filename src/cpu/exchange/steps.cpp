@@ -35,22 +35,6 @@ Combine* reduction_of(Reduction reduction) {
   return kKernels.at(static_cast<size_t>(reduction));
 }
 
-// The int8 exchange's scales for a run, made dense.
-class RunScales {
- public:
-  RunScales(const ExchangeProblem& problem, Range columns)
-      : dense_{problem.partial_scales.read(0, columns, spare_.data()),
-               problem.sum_scales.read(0, columns, spare_.data() + spare_.size() / 2)} {
-    assert(columns.begin % kPieceColumns == 0 && columns.size() <= kMostRunColumns);
-  }
-
-  [[nodiscard]] WireScales dense() const { return dense_; }
-
- private:
-  Run spare_;
-  WireScales dense_;
-};
-
 }  // namespace
 
 Combine* reduction_kernel(const Kernels& kernels, DataType type, Reduction reduction) {
@@ -80,62 +64,71 @@ CodecKernels codec_kernels(const Kernels& kernels, const ExchangeProblem& proble
   return result;
 }
 
-void Codec::encode(Range columns, const float* product, const std::byte* addend, std::byte* wire) const {
-  kernels_.encode(product, addend, RunScales(problem_, columns).dense(), columns.size(), wire);
+WireScales Codec::scales_of(Range columns, RunScratch& scratch) const {
+  assert(columns.begin % kPieceColumns == 0 && columns.size() <= kMostRunColumns);
+  return {problem_.partial_scales.read(0, columns, scratch.partial_scales.data()),
+          problem_.sum_scales.read(0, columns, scratch.sum_scales.data())};
 }
 
-void Codec::combine(Range columns, Runs runs, std::byte* wire) const {
-  kernels_.combine(runs.data(), static_cast<int>(runs.size()), RunScales(problem_, columns).dense(), columns.size(),
-                   wire);
+void Codec::encode(Range columns, const float* product, const std::byte* addend, std::byte* wire,
+                   RunScratch& scratch) const {
+  kernels_.encode(product, addend, scales_of(columns, scratch), columns.size(), wire);
 }
 
-void Codec::decode(Range columns, const std::byte* wire, std::byte* sum) const {
+void Codec::combine(Range columns, Runs runs, std::byte* wire, RunScratch& scratch) const {
+  kernels_.combine(runs.data(), static_cast<int>(runs.size()), scales_of(columns, scratch), columns.size(), wire);
+}
+
+void Codec::decode(Range columns, const std::byte* wire, std::byte* sum, RunScratch& scratch) const {
   assert(!plain());
-  kernels_.decode(wire, RunScales(problem_, columns).dense(), columns.size(), sum);
+  kernels_.decode(wire, scales_of(columns, scratch), columns.size(), sum);
 }
 
-void Receiver::decode(int64_t row, Range columns, const std::byte* wire) const {
-  if (codec.plain()) return plan.from_stored_sum(epilogue, row, columns, wire);
-  plan.from_sum(epilogue, row, columns, [&](std::byte* sum) { codec.decode(columns, wire, sum); });
+void Receiver::decode(int64_t row, Range columns, const std::byte* wire, RunScratch& scratch) const {
+  if (codec.plain()) return plan.from_stored_sum(epilogue, row, columns, wire, scratch);
+  plan.from_sum(epilogue, row, columns, scratch, [&](std::byte* sum) { codec.decode(columns, wire, sum, scratch); });
 }
 
-void Receiver::sum_and_decode(int64_t row, Range columns, Codec::Runs runs) const {
+void Receiver::sum_and_decode(int64_t row, Range columns, Codec::Runs runs, RunScratch& scratch) const {
   if (codec.plain())
-    return plan.from_sum(epilogue, row, columns, [&](std::byte* sum) { codec.combine(columns, runs, sum); });
-  Run wire;
-  codec.combine(columns, runs, wire.data());
-  decode(row, columns, wire.data());
+    return plan.from_sum(epilogue, row, columns, scratch,
+                         [&](std::byte* sum) { codec.combine(columns, runs, sum, scratch); });
+  codec.combine(columns, runs, scratch.summed_wire.data(), scratch);
+  decode(row, columns, scratch.summed_wire.data(), scratch);
 }
 
-// Calls `visit(runs, offset, row, columns)`, where `offset` is that of the runs within their parts.
+// Calls `visit(runs, offset, row, columns, scratch)`, where `offset` is that of the runs within their parts.
 template <typename Visit>
 void ExchangeSteps::for_each_received_run(const Chunk& chunk, Range pieces, const comm::Inbox& parts,
                                           const Visit& visit) {
   const int ranks = call_.size();
-  context_.run_over(pieces, piece_bytes_ * ranks, [&](Range share, const Worker& /*worker*/) {
+  context_.run_over(pieces, piece_bytes_ * ranks, [&](Range share, const Worker& worker) {
+    auto& scratch = worker.sink_scratch<RunScratch>();
     chunk.for_each_run(share, kMostRunPieces, [&](int64_t piece, int64_t row, Range columns) {
       const int64_t offset = (piece - pieces.begin) * piece_bytes_;
       comm::Inbox runs;
       for (int rank = 0; rank < ranks; ++rank) runs[rank] = parts[rank] + offset;
       if (own_values_ != nullptr) runs[call_.rank()] = own_values_->at(row, columns.begin);
-      visit(Codec::Runs(runs.data(), ranks), offset, row, columns);
+      visit(Codec::Runs(runs.data(), ranks), offset, row, columns, scratch);
     });
   });
 }
 
 void ExchangeSteps::sum(const Chunk& chunk, Range pieces, const comm::Inbox& parts, std::byte* wire) {
-  for_each_received_run(chunk, pieces, parts, [&](Codec::Runs runs, int64_t offset, int64_t /*row*/, Range columns) {
-    receiver_.codec.combine(columns, runs, wire + offset);
-  });
+  for_each_received_run(chunk, pieces, parts,
+                        [&](Codec::Runs runs, int64_t offset, int64_t /*row*/, Range columns, RunScratch& scratch) {
+                          receiver_.codec.combine(columns, runs, wire + offset, scratch);
+                        });
 }
 
 void ExchangeSteps::decode(const exchange::Ownership& owners, const comm::Inbox& sums) {
-  context_.run_over(owners.chunk.pieces(), piece_bytes_, [&](Range share, const Worker& /*worker*/) {
+  context_.run_over(owners.chunk.pieces(), piece_bytes_, [&](Range share, const Worker& worker) {
+    auto& scratch = worker.sink_scratch<RunScratch>();
     for (int owner = 0; owner < owners.ranks; ++owner) {
       const Range owned = owners.pieces_of(owner);
       const Range common{std::max(owned.begin, share.begin), std::min(owned.end, share.end)};
       owners.chunk.for_each_run(common, kMostRunPieces, [&](int64_t piece, int64_t row, Range columns) {
-        receiver_.decode(row, columns, sums[owner] + (piece - owned.begin) * piece_bytes_);
+        receiver_.decode(row, columns, sums[owner] + (piece - owned.begin) * piece_bytes_, scratch);
       });
     }
     receiver_.plan.finish_copies();
@@ -144,8 +137,8 @@ void ExchangeSteps::decode(const exchange::Ownership& owners, const comm::Inbox&
 
 void ExchangeSteps::sum_and_decode(const Chunk& chunk, const comm::Inbox& parts) {
   for_each_received_run(chunk, chunk.pieces(), parts,
-                        [&](Codec::Runs runs, int64_t /*offset*/, int64_t row, Range columns) {
-                          receiver_.sum_and_decode(row, columns, runs);
+                        [&](Codec::Runs runs, int64_t /*offset*/, int64_t row, Range columns, RunScratch& scratch) {
+                          receiver_.sum_and_decode(row, columns, runs, scratch);
                         });
 }
 

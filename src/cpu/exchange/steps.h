@@ -31,13 +31,16 @@ class Codec {
   [[nodiscard]] bool plain() const { return problem_.kind == ExchangeKind::plain; }
 
   // From a rank's product and its addend, which is dense or null, to the wire.
-  void encode(Range columns, const float* product, const std::byte* addend, std::byte* wire) const;
+  void encode(Range columns, const float* product, const std::byte* addend, std::byte* wire, RunScratch& scratch) const;
   // From every rank's run to the run of their sum.
-  void combine(Range columns, Runs runs, std::byte* wire) const;
+  void combine(Range columns, Runs runs, std::byte* wire, RunScratch& scratch) const;
   // From the wire to the exchange's type.
-  void decode(Range columns, const std::byte* wire, std::byte* sum) const;
+  void decode(Range columns, const std::byte* wire, std::byte* sum, RunScratch& scratch) const;
 
  private:
+  // The int8 exchange's scales for a run, made dense.
+  WireScales scales_of(Range columns, RunScratch& scratch) const;
+
   const CodecKernels& kernels_;
   const ExchangeProblem& problem_;
 };
@@ -49,9 +52,9 @@ struct Receiver {
   const Epilogue& epilogue;
 
   // Each thread must call plan.finish_copies() after its last.
-  void decode(int64_t row, Range columns, const std::byte* wire) const;
+  void decode(int64_t row, Range columns, const std::byte* wire, RunScratch& scratch) const;
   // For a sum that need not travel.
-  void sum_and_decode(int64_t row, Range columns, Codec::Runs runs) const;
+  void sum_and_decode(int64_t row, Range columns, Codec::Runs runs, RunScratch& scratch) const;
 };
 
 class ExchangeSteps final : public exchange::Steps {

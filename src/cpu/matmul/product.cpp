@@ -159,7 +159,7 @@ class Product::Task {
       uint32_t* const totals = &scratch_.totals[(row - rows_.begin) * totals_stride_];
       kernel_.rescale(totals, tile.size(), activations_.row_offset(row), scratch_.bias.data(),
                       scratch_.column_scales.data(), problem_.row_scales ? read_float(problem_.row_scales, row, 0) : 1);
-      sink_(row, tile, reinterpret_cast<const float*>(totals));
+      sink_(row, tile, reinterpret_cast<const float*>(totals), worker_);
     }
   }
 

@@ -13,7 +13,7 @@ const MatmulKernel& kernel_for(const Kernels& kernels, const ProductProblem& pro
 class Product {
  public:
   // Called on any thread. The columns start at a multiple of kColumnStep, and are at most kMaxNc.
-  using Sink = FunctionRef<void(int64_t row, Range columns, const float* values)>;
+  using Sink = FunctionRef<void(int64_t row, Range columns, const float* values, const Worker& worker)>;
   // Called often, on the calling thread alone. It may throw.
   using Poll = FunctionRef<void()>;
 
