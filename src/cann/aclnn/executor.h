@@ -1,21 +1,31 @@
-// The two phases that every operator has. The first checks the arguments and makes a plan; the second queues it.
+// The two phases that every operator has. The first checks the arguments and makes an invocation; the second queues it.
 #pragma once
 
 #include <functional>
 
-#include "cann/aclnn/tensor.h"
-#include "cann/runtime/stream.h"
+#include "cann/aclnn/parameters.h"
+#include "cann/hccl/rank.h"
 #include "cann/status.h"
 
 namespace qfuse::cann {
 
-struct Plan {
-  std::function<void(Stream&, std::byte* workspace)> queue;
+// An operator's work on tensors at fixed addresses.
+struct Invocation {
+  // Runs on a stream's thread, and waits for the engine. The communicator is null unless the executor has a rank.
+  std::function<void(backend::Engine&, comm::Communicator*, std::byte* workspace)> run;
   int64_t workspace_bytes = 0;
 };
 
-// Checks the tensors at their present addresses. It runs again only if one of those has changed.
-using Planner = std::function<Plan(std::span<const Tensor> tensors)>;
+// For a problem that needs neither other ranks nor a workspace.
+template <typename Problem>
+Invocation invocation_for(const Problem& problem) {
+  return {[problem](backend::Engine& engine, comm::Communicator* /*communicator*/, std::byte* /*workspace*/) {
+    engine.run(problem);
+  }};
+}
+
+// Checks the tensors at their present addresses. It runs again if one of those has changed, or an input is copied.
+using Planner = std::function<Invocation(Parameters)>;
 
 struct FirstPhase {
   std::string_view operation;  // the name of the second phase
@@ -26,13 +36,12 @@ struct FirstPhase {
   FirstPhase(std::string_view name, uint64_t* size, aclOpExecutor** result)
       : operation(name), workspace_size(not_null(size, "workspaceSize")), executor(not_null(result, "executor")) {}
 
-  void plan(std::initializer_list<const aclTensor*> tensors, Planner planner) const;
+  // With a rank, the work takes its turn among that rank's collectives.
+  void plan(std::initializer_list<Declared> tensors, Planner planner,
+            const std::shared_ptr<Rank>& rank = nullptr) const;
 };
 
 aclnnStatus second_phase(const char* operation, void* workspace, uint64_t size, aclOpExecutor* executor,
                          aclrtStream stream);
-
-// A plan for work that needs no other rank.
-Plan local_plan(std::function<void(backend::Engine&, std::byte* workspace)> work, int64_t workspace_bytes = 0);
 
 }  // namespace qfuse::cann

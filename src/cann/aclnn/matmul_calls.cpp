@@ -61,33 +61,25 @@ std::shared_ptr<Rank> check_communication(const Communication& given) {
   return rank;
 }
 
-// An executor must not keep a rank in its group, or the peers would not learn that it has left.
-Plan plan_for(const MatmulProblem& checked, const std::weak_ptr<Rank>& member) {
-  return {[member, problem = std::make_shared<const MatmulProblem>(checked)](Stream& stream, std::byte* /*workspace*/) {
-    const auto rank = member.lock();
-    require(rank != nullptr, "the communicator that group named has been destroyed since the first phase");
-    rank->queue(stream, [problem](backend::Engine& engine, comm::Communicator& communicator) {
-      engine.run(*problem, &communicator);
-    });
-  }};
-}
-
 void plan_matmul(const FirstPhase& phase, const Descriptors& given, const Communication& communication,
                  const MatmulOptions& options) {
-  const auto tensors = {not_null(given.x1, "x1"),
-                        not_null(given.x2, "x2"),
-                        given.bias,
-                        given.x3,
-                        given.x1_scale,
-                        not_null(given.x2_scale, "x2Scale"),
-                        given.comm_scale1,
-                        given.comm_scale2,
-                        not_null(given.output, "output")};
+  const auto tensors = {as_input(not_null(given.x1, "x1")),
+                        as_input(not_null(given.x2, "x2")),
+                        as_input(given.bias),
+                        as_input(given.x3, "output"),
+                        as_input(given.x1_scale),
+                        as_input(not_null(given.x2_scale, "x2Scale")),
+                        as_input(given.comm_scale1),
+                        as_input(given.comm_scale2),
+                        as_output(given.output, "output")};
   const auto rank = check_communication(communication);
-  const int ranks = rank->communicator().size();
-  phase.plan(tensors, [options, ranks, member = std::weak_ptr(rank)](std::span<const Tensor> t) {
-    return plan_for(check_matmul({t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8]}, options, ranks), member);
-  });
+  const auto planner = [options, ranks = rank->communicator().size()](Parameters t) -> Invocation {
+    return {[problem = check_matmul({t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8]}, options, ranks)](
+                backend::Engine& engine, comm::Communicator* communicator, std::byte* /*workspace*/) {
+      engine.run(problem, communicator);
+    }};
+  };
+  phase.plan(tensors, planner, rank);
 }
 
 }  // namespace

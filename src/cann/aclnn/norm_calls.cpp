@@ -27,27 +27,27 @@ aclnnStatus aclnnAddLayerNormQuantGetWorkspaceSize(const aclTensor* x1, const ac
                                                    uint64_t* workspaceSize, aclOpExecutor** executor) {
   return aclnn_call(__func__, [&] {
     const FirstPhase phase("aclnnAddLayerNormQuant", workspaceSize, executor);
-    const std::initializer_list<const aclTensor*> tensors{not_null(x1, "x1"),
-                                                          not_null(x2, "x2"),
-                                                          not_null(gamma, "gamma"),
-                                                          not_null(beta, "beta"),
-                                                          bias,
-                                                          scales1,
-                                                          scales2,
-                                                          zeroPoints1,
-                                                          zeroPoints2,
-                                                          not_null(y1Out, "y1Out"),
-                                                          not_null(y2Out, "y2Out"),
-                                                          not_null(xOut, "xOut"),
-                                                          not_null(outScales1Out, "outScales1Out"),
-                                                          not_null(outScales2Out, "outScales2Out")};
+    const bool dynamic = quantMode != nullptr && std::string_view(quantMode) == "dynamic";
+    const auto tensors = {as_input(not_null(x1, "x1"), "xOut"),
+                          as_input(not_null(x2, "x2"), "xOut"),
+                          as_input(not_null(gamma, "gamma")),
+                          as_input(not_null(beta, "beta")),
+                          as_input(bias),
+                          as_input(scales1),
+                          as_input(scales2),
+                          as_input(zeroPoints1),
+                          as_input(zeroPoints2),
+                          as_output(y1Out, "y1Out"),
+                          as_output(y2Out, "y2Out", scales2 != nullptr),
+                          as_output(xOut, "xOut", additionalOutput),
+                          as_output(outScales1Out, "outScales1Out", dynamic),
+                          as_output(outScales2Out, "outScales2Out", dynamic && scales2 != nullptr)};
     const NormOptions options{checked_mode(not_null(quantMode, "quantMode"), divMode), epsilon, additionalOutput};
     if (!chip_profile().add_layer_norm_quant) chip_profile().refuse("there is no such operator");
 
-    phase.plan(tensors, [options](std::span<const Tensor> t) {
-      const auto problem = std::make_shared<const NormProblem>(check_norm(
+    phase.plan(tensors, [options](Parameters t) {
+      return invocation_for(check_norm(
           {t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8], t[9], t[10], t[11], t[12], t[13]}, options));
-      return local_plan([problem](backend::Engine& engine, std::byte* /*workspace*/) { engine.run(*problem); });
     });
   });
 }

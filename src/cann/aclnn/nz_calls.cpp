@@ -35,18 +35,18 @@ void calculate_size(const aclIntArray* shape_array, aclDataType given_type, uint
   *elements = size.value();
 }
 
-Plan plan_conversion(std::span<const Tensor> tensors) {
+Invocation plan_conversion(Parameters tensors) {
   using enum DataType;
   const Argument weight(tensors[0], "weight", {int8, e4m3, e5m2, hifloat8});
   weight.expect_rank(2, 2);
   weight.expect_not_empty();
   const Nz nz{weight.shape()[0], weight.shape()[1]};
   check_room(weight.view().data, nz.bytes(), "weight, padded for NZ as aclnnCalculateMatmulWeightSizeV2 says,");
-  return local_plan(
-      [source = weight.matrix(1), nz](backend::Engine& engine, std::byte* workspace) {
-        engine.run(NzConversionProblem{source, nz, workspace});
-      },
-      nz.bytes());
+  return {[source = weight.matrix(1), nz](backend::Engine& engine, comm::Communicator* /*communicator*/,
+                                          std::byte* workspace) {
+            engine.run(NzConversionProblem{source, nz, workspace});
+          },
+          nz.bytes()};
 }
 
 std::shared_ptr<const Layout> converted(Layout layout) {
@@ -72,9 +72,10 @@ aclnnStatus aclnnTransMatmulWeightGetWorkspaceSize(aclTensor* weight, uint64_t* 
                                                    aclOpExecutor** executor) {
   return aclnn_call(__func__, [&] {
     const FirstPhase phase("aclnnTransMatmulWeight", workspaceSize, executor);
-    plan_conversion(std::array{Tensor(not_null(weight, "weight"))});  // Checks the shape that is converted next.
+    const Declared declared = as_output(weight, "weight");
+    plan_conversion(std::array{Parameter(declared)});  // Checks the shape that is converted next.
     auto layout = converted(*weight->tensor.layout);
-    phase.plan({weight}, plan_conversion);
+    phase.plan({declared}, plan_conversion);
     weight->tensor.layout = std::move(layout);
   });
 }

@@ -26,7 +26,7 @@ Matrix as_row(const Argument& argument, int64_t length) {
   return {broadcast(argument.view(), length), 1};
 }
 
-Plan plan_packing(std::span<const Tensor> tensors, PackedScale::Rounding rounding) {
+Invocation plan_packing(Parameters tensors, PackedScale::Rounding rounding) {
   const Argument scale(tensors[0], "scale", {DataType::float32});
   const Argument offset(tensors[1], "offset", {DataType::float32});
   const Argument out(tensors[2], "out", {DataType::int64, DataType::uint64}, "", Use::output);
@@ -39,15 +39,15 @@ Plan plan_packing(std::span<const Tensor> tensors, PackedScale::Rounding roundin
 
   const ScalePackingProblem problem{length, as_row(scale, length), as_row(offset, length), out.matrix(out.rank()),
                                     rounding};
-  return local_plan([problem](backend::Engine& engine, std::byte* /*workspace*/) { engine.run(problem); });
+  return invocation_for(problem);
 }
 
 void plan(const FirstPhase& phase, const aclTensor* scale, const aclTensor* offset, int64_t mode,
           const aclTensor* out) {
-  const auto tensors = {not_null(scale, "scale"), offset, not_null(out, "out")};
+  const auto tensors = {as_input(not_null(scale, "scale")), as_input(offset), as_output(out, "out")};
   require(mode == 0 || mode == 1, "roundMode is ", mode, ", but must be 0 or 1");
   const auto rounding = mode == 0 ? PackedScale::Rounding::truncate : PackedScale::Rounding::nearest_even;
-  phase.plan(tensors, [rounding](std::span<const Tensor> given) { return plan_packing(given, rounding); });
+  phase.plan(tensors, [rounding](Parameters given) { return plan_packing(given, rounding); });
 }
 
 }  // namespace
