@@ -53,7 +53,7 @@ endfunction()
 qfuse_add_tests(kernel_tests cpu formats)
 if(NOT CMAKE_CROSSCOMPILING)
   qfuse_add_tests(door_tests api cann core cuda)
-  qfuse_add_tests(rank_tests comm ops)
+  qfuse_add_tests(rank_tests comm ranks)
   target_link_libraries(rank_tests PRIVATE ${RAPIDCHECK_LIBRARY})
   include(cuda/GpuTests.cmake)
 

@@ -1,13 +1,190 @@
 #include "cann/aclnn/matmul_rules.h"
 
-#include "cann/aclnn/group_scale_rules.h"
+#include "cann/aclnn/argument.h"
 #include "cann/chip_profiles.h"
 #include "cann/data_types.h"
+#include "formats/nz.h"
 
 namespace qfuse::cann {
 namespace {
 
 using enum DataType;
+
+// ---- x1 and x2, whose rules every mode shares.
+
+struct Operands {
+  Operands(const Tensor& activations, const Tensor& weights, bool int8_only);
+
+  [[nodiscard]] Weights weights() const {
+    return {bytes_at(x2.view()), x2.type(), x2.nz() ? Weights::Layout::nz : Weights::Layout::lines, transposed,
+            transposed ? k : n};
+  }
+
+  Argument x1;
+  Argument x2;
+  int64_t m;
+  int64_t k;
+  int64_t n;
+  int64_t batch_rows;
+  // Where k or n is 1 both may hold. Then the memory is the same either way, and the scale shapes of both are allowed.
+  bool plain;
+  bool transposed;
+};
+
+constexpr int64_t kMostRows = INT32_MAX;
+constexpr int64_t kMostPlainColumns = UINT16_MAX;
+
+Argument checked_activations(const Tensor& tensor, bool int8_only) {
+  const Argument x1 = int8_only ? Argument(tensor, "x1", {int8}, " before V4")
+                                : Argument(tensor, "x1", {int8, e4m3, e5m2, hifloat8, e2m1});
+  x1.expect_rank(2, 3);
+  x1.expect_not_empty();
+  if (!is_contiguous(x1.view())) {
+    refuse("x1 has strides ", x1.view().strides, ", but must be contiguous, with ", row_major_strides(x1.shape()));
+  }
+  return x1;
+}
+
+Argument checked_weights(const Tensor& tensor, const Argument& x1) {
+  const bool mixes = x1.type() == e4m3 || x1.type() == e5m2;
+  const Argument x2(tensor, "x2", {mixes ? e4m3 : x1.type(), mixes ? e5m2 : x1.type()}, " to go with x1", Use::weight);
+  x2.expect_rank(2, 2);
+  x2.expect_not_empty();
+  x2.expect_shape({{x1.shape().back(), x2.shape()[1]}}, ", as its first size is x1's last");
+  return x2;
+}
+
+// NZ memory differs between the two layouts even where k or n is 1, so exactly one must remain.
+void settle_nz_layout(Operands& operands) {
+  auto& [x1, x2, m, k, n, batch_rows, plain, transposed] = operands;
+  require(x2.type() != e2m1, "x2 has format FRACTAL_NZ, but with type FLOAT4_E2M1 must have ND");
+  const Dims if_plain = formats::Nz{k, n}.storage_shape();
+  const Dims if_transposed = formats::Nz{n, k}.storage_shape();
+  const Shapes allowed{plain ? if_plain : if_transposed, transposed ? if_transposed : if_plain};
+  plain = plain && std::ranges::equal(x2.storage_shape(), if_plain);
+  transposed = transposed && std::ranges::equal(x2.storage_shape(), if_transposed);
+  if (!plain && !transposed) {
+    refuse("x2 has storage shape (", listed(x2.storage_shape(), ", "), "), but in NZ format must have ",
+           listed_once(allowed));
+  }
+  if (plain && transposed && k * n > 1) {
+    transposed = x2.view().strides == Dims{1, k};
+    plain = !transposed;
+  }
+}
+
+Operands::Operands(const Tensor& activations, const Tensor& weights, bool int8_only)
+    : x1(checked_activations(activations, int8_only)),
+      x2(checked_weights(weights, x1)),
+      m(product_of(without_last(x1.shape()))),
+      k(x1.shape().back()),
+      n(x2.shape()[1]),
+      batch_rows(x1.shape()[x1.rank() - 2]),
+      plain(has_strides(x2.view(), {n, 1})),
+      transposed(has_strides(x2.view(), {1, k})) {
+  require(m <= kMostRows, "x1 has ", m, " rows, but may have at most ", kMostRows);
+  require(k <= kMaxDepth, "x1 and x2 have k = ", k, ", but it may be at most ", kMaxDepth);
+  require(plain || transposed, "x2 has strides ", x2.view().strides, ", but must be plain, with (", n,
+          ", 1), or transposed, with (1, ", k, ")");
+  if (x2.nz()) settle_nz_layout(*this);
+  require(transposed || n <= kMostPlainColumns, "x2 has n = ", n, ", but unless it is transposed that may be at most ",
+          kMostPlainColumns);
+}
+
+// ---- Scales that change along k: block mode's and MX mode's.
+
+// One 16-bit field of groupSize.
+struct GroupAxis {
+  std::string_view field;
+  int64_t wanted;
+  int64_t dimension;
+  int64_t scales;
+};
+
+// The axes are in the order of their fields: k, n, rows.
+void check_group_size(int64_t given, std::string_view mode, const std::array<GroupAxis, 3>& axes) {
+  constexpr int kFieldBits = 16;
+  const int64_t wanted = axes[0].wanted | axes[1].wanted << kFieldBits | axes[2].wanted << 2 * kFieldBits;
+  const auto refuse_because = [&](const auto&... why) {
+    refuse("groupSize is ", given, ", ", why..., "; in ", mode, " mode pass ", wanted,
+           ", which is K = ", axes[0].wanted, ", N = ", axes[1].wanted, ", M = ", axes[2].wanted);
+  };
+  auto fields = static_cast<uint64_t>(given);
+  for (const GroupAxis& axis : axes) {
+    const auto field = static_cast<uint16_t>(fields);
+    fields >>= kFieldBits;
+    if (field != 0 && field != axis.wanted) refuse_because("whose ", axis.field, " is ", field);
+    if (field == 0 && axis.dimension != axis.wanted * axis.scales) {
+      refuse_because("so its ", axis.field, " is inferred as ", axis.dimension, " / ", axis.scales, ", which is not ",
+                     axis.wanted);
+    }
+  }
+  if (fields != 0) refuse_because("which has bits above its three fields");
+}
+
+// A transposed x2's scales lie as `stored`, contiguous. They are described as that, or with the first two axes
+// exchanged.
+View transposed_scales(const Argument& x2_scale, const Dims& stored) {
+  const View as_stored{x2_scale.view().data, x2_scale.type(), stored};
+  const View exchanged = swapped(as_stored, 0, 1);
+  const auto describes = [&](const View& form) {
+    return x2_scale.shape() == form.shape && has_strides(x2_scale.view(), form.strides);
+  };
+  require(describes(as_stored) || describes(exchanged), "x2Scale has shape ", x2_scale.shape(), " and strides ",
+          x2_scale.view().strides, ", but beside a transposed x2 must be a contiguous ", stored, ", or ",
+          exchanged.shape, " with strides ", exchanged.strides);
+  return as_stored;
+}
+
+View plain_scales(const Argument& x2_scale, const Dims& stored) {
+  require(x2_scale.shape() == stored && is_contiguous(x2_scale.view()), "x2Scale has shape ", x2_scale.shape(),
+          " and strides ", x2_scale.view().strides, ", but beside a plain x2 must be a contiguous ", stored);
+  return swapped(x2_scale.view(), 0, 1);
+}
+
+void check_block_scales(const Operands& operands, const Argument& x1_scale, const Argument& x2_scale,
+                        int64_t group_size, ProductProblem& product) {
+  const int64_t k_blocks = ceil_div(operands.k, kBlockSide);
+  const int64_t n_blocks = ceil_div(operands.n, kBlockSide);
+  const int64_t row_blocks = ceil_div(operands.batch_rows, kBlockSide);
+  Dims of_activations = first_of(operands.x1.shape(), operands.x1.rank() - 2);
+  of_activations.push_back(row_blocks);
+  of_activations.push_back(k_blocks);
+  x1_scale.expect_shape({of_activations}, " in block mode, or one dimension in token mode");
+  const View of_weights = operands.transposed ? transposed_scales(x2_scale, {n_blocks, k_blocks})
+                                              : plain_scales(x2_scale, {k_blocks, n_blocks});
+  check_group_size(group_size, "block",
+                   {{{"K", kBlockSide, operands.k, k_blocks},
+                     {"N", kBlockSide, operands.n, n_blocks},
+                     {"M", kBlockSide, operands.batch_rows, row_blocks}}});
+  product.activation_groups = {x1_scale.matrix(1), {x1_scale.type(), kBlockSide, kBlockSide}, operands.batch_rows};
+  product.weight_groups = {Matrix(of_weights, 1), {x2_scale.type(), kBlockSide, kBlockSide}, operands.n};
+}
+
+void check_mx_scales(const Operands& operands, const Argument& x1_scale, const Argument& x2_scale, int64_t group_size,
+                     ProductProblem& product) {
+  const int64_t k = operands.k;
+  require(operands.transposed, "x2 has strides ", operands.x2.view().strides,
+          ", but in MX mode must be transposed, with (1, ", k, ")");
+  require(operands.x1.type() != DataType::e2m1 || (k % 2 == 0 && ceil_div(k, kMxDepth) % 2 == 0),
+          "x1 and x2 have k = ", k, ", but for FP4 both k and its number of 32-element groups must be even");
+  const int64_t pairs = ceil_div(k, 2 * kMxDepth);
+  const Dims shared_by_batches{operands.batch_rows, pairs, 2};
+  x1_scale.expect_shape({{operands.m, pairs, 2}, shared_by_batches}, " in MX mode");
+  const bool shared = x1_scale.shape() == shared_by_batches;
+  if (!shared && !chip_profile().mx_scales_per_batch) {
+    chip_profile().refuse("x1Scale has shape ", x1_scale.shape(), ", but must have ", shared_by_batches);
+  }
+  const View of_activations = repeated(x1_scale.view(), 0, shared ? operands.m / operands.batch_rows : 1);
+  const View of_weights = transposed_scales(x2_scale, {operands.n, pairs, 2});
+  check_group_size(
+      group_size, "MX",
+      {{{"K", kMxDepth, k, 2 * pairs}, {"N", 1, operands.n, operands.n}, {"M", 1, operands.m, operands.m}}});
+  product.activation_groups = {Matrix(of_activations, 2), kMxScales};
+  product.weight_groups = {Matrix(of_weights, 2), kMxScales};
+}
+
+// ---- The mode, and the other tensors.
 
 // What one scale covers.
 enum class Granularity { channel, token, block, mx };
