@@ -25,7 +25,8 @@ endfunction()
 # out of the host's reach.
 qfuse_add_gpu_tests(kernel_tests sm_90 RUN Norm.* Product.* Quantize.* Codec.* SKIP Product.ARowsBits*
   SKIP_ON_REAL Product.StaysWithinTheBound* Quantize.MxSaturates*)
-qfuse_add_gpu_tests(door_tests sm_90 RUN OnGpu* CannMatmul.* CannMatmulBias.* Nz.* PackedScales.Round*)
+qfuse_add_gpu_tests(door_tests sm_90 RUN OnGpu* CannMatmul.* CannMatmulBias.* CannOverlap.* Nz.*
+  PackedScales.Round*)
 qfuse_add_gpu_tests(rank_tests sm_90 RUN Plans.* MatmulProperty.* MatmulRanks.*/threads Collectives.Reduce*/threads
   SKIP MatmulRanks.NoValue*)
 # Older GPUs differ only in how products are planned.
