@@ -57,8 +57,10 @@ if(NOT CMAKE_CROSSCOMPILING)
   target_link_libraries(rank_tests PRIVATE ${RAPIDCHECK_LIBRARY})
   include(cuda/GpuTests.cmake)
 
-  # Sanitizers stand in for the same functions as these tests do.
-  if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  # Sanitizers inflate stack frames, and stand in for the same functions as the fault tests do.
+  if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+    target_compile_definitions(door_tests PRIVATE QFUSE_SANITIZED)
+  else()
     qfuse_add_tests(fault_tests faults)
     target_link_options(fault_tests PRIVATE LINKER:--wrap=posix_memalign,--wrap=free,--wrap=mmap,--wrap=munmap)
   endif()
