@@ -2,16 +2,18 @@
 //
 //   output = sum over ranks of (x * weight^T) + bias + residual
 //
-// x is (..., k), the weight is (n, k), and the output is (..., n) in float32, float16 or bfloat16. k is from 1 to 65535
-// and may differ between ranks; there may be no rows. A row's bits depend on no other row. These go together:
+// x is (..., k), the weight is (n, k), and the output is (..., n) in float32, float16 or bfloat16. k may differ between
+// ranks, and there may be no rows. On the CPU a row's bits depend on no other row. These go together:
 //
-//   weight                             x
-//   int8, tensor or row                int8, tensor or row
-//   float8, tensor or row              float8, tensor or row; or plain bfloat16
-//   float8, block_128x128              float8, block_1x128 or block_128x128; or plain bfloat16
-//   e4m3, e5m2 or e2m1, mx             any of those, mx; or plain bfloat16
+//   weight                                  x
+//   int8, tensor or row                     int8, tensor or row; k is at most 131071, so that the sums fit int32
+//   int8 or int4, in any groups along k     int8, block_1x32; only here may the weight have zero points
+//   e2m1, mx                                int8, block_1x32
+//   float8, tensor or row                   float8, tensor or row; or plain bfloat16
+//   float8, block_128x128                   float8, block_1x128 or block_128x128; or plain bfloat16
+//   e4m3, e5m2 or e2m1, mx                  any of those, mx; or plain bfloat16
 //
-// A weight's codes have a stride of 1 along k, or except in FP4 along n. x and the output may have any strides.
+// A weight's codes have a stride of 1 along k, or if they have 8 bits along n. x and the output may have any strides.
 #pragma once
 
 #include <memory>
@@ -53,7 +55,7 @@ struct LinearOptions {
   std::optional<ExchangeScales> exchange_scales{};
 
   // CANN's bias and x3. These are inside the sum, so a value given on R ranks counts R times.
-  std::optional<View> accumulator_bias{};  // (n); added before row scales; int32 for int8 codes, and else float32
+  std::optional<View> accumulator_bias{};  // (n); added before row scales; int32 for the first pair above, else float32
   std::optional<View> partial_addend{};    // like the output, which may be the same view
 };
 

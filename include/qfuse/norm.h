@@ -35,7 +35,8 @@ struct StaticQuantized {
 
 // At least one of the first two is needed. All have x's shape.
 struct NormOutputs {
-  // Codes and scales, both computed here. The granularity is row, block_1x128 or mx, and gamma has one dimension.
+  // Codes and scales, both computed here. No scale covers more than a row, the codes are not int4, and gamma has one
+  // dimension.
   std::optional<Quantized> quantized{};
   std::optional<StaticQuantized> static_quantized{};
   // Of x's type. It may be the very view given as x or as residual.

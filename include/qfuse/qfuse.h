@@ -1,5 +1,6 @@
 // All of qfuse's C++ API. Programs written against it keep compiling with later versions, but must be rebuilt for
-// each: only the CANN C API is a stable binary interface. Name the fields of option structs, which may gain more.
+// each: only the CANN C API is a stable binary interface. Structs may gain fields at their end, so name the
+// fields of options, and take none apart with a structured binding.
 #pragma once
 
 #include "qfuse/calibration.h"

@@ -30,6 +30,7 @@ enum class DataType : uint8_t {
   hifloat8,  // Huawei's tapered 8-bit float
   e2m1,      // FP4: two elements to a byte, the even-indexed one in the low half
   e8m0,      // an MX scale: 2^(byte - 127)
+  int4,      // -8 to 7 in two's complement, two elements to a byte as in e2m1
 };
 
 struct Device {
@@ -71,8 +72,8 @@ class Dims {
   int size_ = 0;
 };
 
-// Shapes and strides count elements, also for FP4. Strides may not be negative, and an output's elements may not
-// overlap. Memory needs no alignment. The functions that take a view check it; making one checks nothing.
+// Shapes and strides count elements, also for 4-bit types. Strides may not be negative, and an output's elements may
+// not overlap. Memory needs no alignment. The functions that take a view check it; making one checks nothing.
 struct View {
   View() = default;
 

@@ -105,9 +105,14 @@ std::optional<View> view_or_none(nb::handle array, const char* name) {
 
 Quantized quantized_of(nb::handle parts, const char* codes_name, const char* scales_name) {
   const auto tuple = nb::cast<nb::tuple>(parts);
-  const auto type = static_cast<DataType>(nb::cast<uint8_t>(tuple[2]));
-  Quantized result{view_of(tuple[0], codes_name), view_of(tuple[1], scales_name),
-                   static_cast<Granularity>(nb::cast<uint8_t>(tuple[3]))};
+  const auto form = nb::cast<nb::tuple>(tuple[3]);
+  const auto type = static_cast<DataType>(nb::cast<uint8_t>(form[0]));
+  Quantized result{.codes = view_of(tuple[0], codes_name),
+                   .scales = view_of(tuple[1], scales_name),
+                   .granularity = static_cast<Granularity>(nb::cast<uint8_t>(form[1])),
+                   .zero_points = view_or_none(tuple[2], "zero_points"),
+                   .ceil_scales = nb::cast<bool>(form[2]),
+                   .rotated = nb::cast<bool>(form[3])};
   if (result.codes.type == DataType::uint8) {
     result.codes.type = type;
     if (bits_of(type) == 4) count_nibbles(result.codes, codes_name);

@@ -25,7 +25,7 @@ View view_to_write(nb::handle array, const char* name);
 View view_of(nb::handle array, const char* name);
 std::optional<View> view_or_none(nb::handle array, const char* name);
 
-// From the tuple (codes, scales, code type, granularity). Bytes stand for the types that a library lacks.
+// From the tuple that _native.pyi calls Parts. Bytes stand for the types that a library lacks.
 Quantized quantized_of(nb::handle parts, const char* codes_name, const char* scales_name);
 
 }  // namespace qfuse::python

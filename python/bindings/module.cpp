@@ -31,11 +31,13 @@ std::optional<ExchangeScales> exchange_scales_of(Any partial, Any sum) {
   return ExchangeScales{view_of(partial, "exchange_scales.partial"), view_of(sum, "exchange_scales.sum")};
 }
 
-void run_quantize(Any values, Any result) {
+void run_quantize(Any values, Any result, Any largest) {
   expect_untraced(values);
   const View source = view_of(values, "values");
   const Quantized target = quantized_of(result, "result.codes", "result.scales");
-  compute(values, source, [&](Context& context) { quantize(context, source, target); });
+  QuantizeOptions options;
+  if (!largest.is_none()) options.largest = real_of(largest, "largest");
+  compute(values, source, [&](Context& context) { quantize(context, source, target, options); });
 }
 
 void run_dequantize(Any parts, Any result) {

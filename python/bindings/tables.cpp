@@ -26,8 +26,8 @@ nb::dict code_types() {
   nb::dict types;
   for (const DataType type : kCodeTypes) {
     const formats::Facts& facts = *formats::facts_of(type);
-    types[nb::cast(facts.name)] =
-        nb::make_tuple(static_cast<int>(type), facts.bits, facts.name_in_arrays(), stored_name(type));
+    types[nb::cast(facts.name)] = nb::make_tuple(static_cast<int>(type), facts.bits, facts.name_in_arrays(),
+                                                 stored_name(type), finds_zero_points(type));
   }
   return types;
 }
@@ -35,20 +35,25 @@ nb::dict code_types() {
 nb::dict granularities() {
   nb::dict all;
   for (const GranularityFacts& facts : kGranularities) {
-    all[nb::cast(facts.name)] = nb::make_tuple(
-        static_cast<int>(facts.granularity), std::max<int64_t>(facts.format.depth, 1), stored_name(facts.format.type));
+    all[nb::cast(facts.name)] =
+        nb::make_tuple(static_cast<int>(facts.granularity), std::max<int64_t>(facts.format.depth, 1));
   }
   return all;
 }
 
 nb::dict schemes() {
   const auto names = [](Scheme scheme) {
-    return nb::make_tuple(formats::facts_of(scheme.type)->name, facts_of(scheme.granularity)->name);
+    return nb::make_tuple(formats::facts_of(scheme.type)->name, facts_of(scheme.granularity)->name, scheme.ceil_scales);
   };
   nb::dict all;
   for (const auto& [name, scheme] : kSchemes)
     all[nb::cast(name)] = nb::make_tuple(names(scheme), names(scheme.for_activations()));
   return all;
+}
+
+std::string_view scales_dtype(uint8_t code_type, uint8_t granularity) {
+  return stored_name(
+      facts_of(static_cast<Granularity>(granularity))->written_scale_type(static_cast<DataType>(code_type)));
 }
 
 // In Python's arithmetic, since a traced tensor's sizes are symbols.
@@ -74,6 +79,7 @@ void define_tables(nb::module_& module) {
   module.attr("EXCHANGES") =
       numbers_of<Exchange>({{"plain", Exchange::plain}, {"int8", Exchange::int8}, {"fp8", Exchange::fp8}});
   module.attr("NORMS") = numbers_of<Norm>({{"layer", Norm::layer}, {"rms", Norm::rms}});
+  module.def("scales_dtype", scales_dtype);
   module.def("scales_shape", scales_shape);
 }
 

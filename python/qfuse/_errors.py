@@ -26,6 +26,13 @@ def choice(name: str, word: str, allowed: Mapping[str, T]) -> T:
         raise ArgumentError(f"{name} is {word!r}, but must be one of {', '.join(map(repr, allowed))}") from None
 
 
+def flag(name: str, value: object) -> bool:
+    """Text such as "false" would otherwise count as true."""
+    if value not in (False, True):
+        raise ArgumentError(f"{name} is {value!r}, but must be True or False")
+    return bool(value)
+
+
 def wrong_kind(name: str, value: object, allowed: str) -> TypeError:
     return TypeError(f"{name} is a {type(value).__name__}, but must be {allowed}")
 

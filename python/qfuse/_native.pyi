@@ -1,17 +1,19 @@
 from typing import Any, TypeAlias
 
-# Codes, scales, and the numbers of the code type and the granularity.
-Parts: TypeAlias = tuple[Any, Any, int, int]
+# Codes, scales, zero points, and a Form's numbers.
+Parts: TypeAlias = tuple[Any, Any, Any, tuple[int, int, bool, bool]]
 
-# Its number, its bits, the arrays' name for it, and the type of the arrays that hold results.
-CODE_TYPES: dict[str, tuple[int, int, str, str]]
-# Its number, the elements along k that share a scale (1 for all), and the type of the scales' arrays.
-GRANULARITIES: dict[str, tuple[int, int, str]]
-# The code type and the granularity of the weights, and those of their activations.
-SCHEMES: dict[str, tuple[tuple[str, str], tuple[str, str]]]
+# Its number, its bits, the arrays' name for it, the type of the arrays that hold results, and whether its quantizer
+# finds zero points.
+CODE_TYPES: dict[str, tuple[int, int, str, str, bool]]
+# Its number, and the elements along k that share a scale, or 1 for all.
+GRANULARITIES: dict[str, tuple[int, int]]
+# For the weights and for their activations: the code type, the granularity, and whether scales are rounded up.
+SCHEMES: dict[str, tuple[tuple[str, str, bool], tuple[str, str, bool]]]
 EXCHANGES: dict[str, int]
 NORMS: dict[str, int]
 
+def scales_dtype(code_type: int, granularity: int, /) -> str: ...
 def scales_shape(shape: tuple[int, ...], granularity: int, /) -> tuple[int, ...]: ...
 
 class Packed:
@@ -29,7 +31,7 @@ def join(root: str, rank: int, size: int, /) -> Communicator: ...
 def from_mpi(handle: int, /) -> Communicator: ...
 def empty_numpy(shape: tuple[int, ...], dtype: object, /) -> Any: ...
 def mark_written(result: Any, /) -> None: ...
-def quantize(values: Any, result: Parts, /) -> None: ...
+def quantize(values: Any, result: Parts, largest: float | None, /) -> None: ...
 def dequantize(quantized: Parts, result: Any, /) -> None: ...
 def pack(weight: Parts, /) -> Packed: ...
 def linear(

@@ -5,7 +5,7 @@ from qfuse._arrays import Array, empty, empty_like, float_type_name, shape_of, t
 from qfuse._communicator import Communicator, ExchangeScales, abandon, handle_of, pair_of
 from qfuse._errors import ArgumentError, choice, wrong_kind
 from qfuse._quantized import Packed, Quantized, allocate
-from qfuse._schemes import TOKEN_FORMS
+from qfuse._schemes import token_form
 
 EXCHANGES = _native.EXCHANGES
 _NORMS = _native.NORMS
@@ -37,7 +37,7 @@ def linear(
     `x` is (..., k): quantized, or plain bfloat16 beside a float8 or FP4 weight. `weight` is (n, k). The result is
     (..., n), written to `out` if that is given, and else to a new array of `dtype`, by default `x.dtype`.
 
-    `bias` and `residual` count once. CANN's `accumulator_bias` (int32 for int8 codes, else float32) and
+    `bias` and `residual` count once. CANN's `accumulator_bias` (int32 for int8 by rows, else float32) and
     `partial_addend` are inside the sum, and so count once for each rank. `exchange` is "plain", "fp8", or with
     `exchange_scales` "int8".
     """
@@ -90,14 +90,15 @@ def add_norm_quant(
     scheme: str = "int8",
     norm: str = "layer",
     epsilon: float = 1e-5,
+    rotate: bool = False,
 ) -> tuple[Quantized, Array]:
     """Adds, normalizes each row and quantizes it, in one pass. Returns the quantized rows and x + bias + residual.
 
     All arrays have one type: float32, float16 or bfloat16. `norm` is "layer" or "rms". The rows get scales of their
-    own, to meet weights in `scheme`. `smoothing` multiplies the normalized rows first, as in SmoothQuant. With nothing
-    to add, the second result is `x` itself.
+    own, to meet weights in `scheme`. `smoothing` multiplies the normalized rows first, as in SmoothQuant, and `rotate`
+    is as in `quantize`. With nothing to add, the second result is `x` itself.
     """
-    result = allocate(x, "x", choice("scheme", scheme, TOKEN_FORMS))
+    result = allocate(x, "x", token_form(scheme, rotate))
     total = None if residual is None and bias is None else empty_like(x)
     _native.add_norm_quant(
         x,

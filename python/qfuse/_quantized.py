@@ -11,9 +11,9 @@ import numpy as np
 
 from qfuse import _native
 from qfuse._arrays import Array, empty, float_type_name, shape_of, type_name
-from qfuse._errors import ArgumentError, choice
+from qfuse._errors import ArgumentError, flag
 from qfuse._native import empty_numpy
-from qfuse._schemes import CODE_TYPE_OF_ARRAY, WEIGHT_FORMS, Form, form_of
+from qfuse._schemes import CODE_TYPE_OF_ARRAY, Form, form_of, weight_form
 
 
 def _for_pickle(array: Array) -> tuple[Array, Any]:
@@ -24,28 +24,42 @@ def _for_pickle(array: Array) -> tuple[Array, Any]:
 
 
 class Quantized:
-    """Codes and their scales; an element's value is its code times its scale. It wraps the arrays without copying.
+    """Codes and their scales; an element's value is its code, less any zero point, times its scale. It wraps the arrays
+    without copying.
 
     For codes of shape (..., r, k), `granularity` says what one scale covers, and so the shape of `scales`:
 
     - "tensor": one element
     - "row": (..., r) or (..., r, 1)
-    - "block_1x128": (..., r, ceil(k / 128))
-    - "block_128x128": (..., ceil(r / 128), ceil(k / 128))
+    - "block_1x32", "block_1x64", "block_1x128": (..., r, ceil(k / 32)), and so on
+    - "block_128x128": (..., ceil(r / 128), ceil(k / 128)); for float8 the scales may be E8M0 or its bytes
     - "mx": (..., r, ceil(k / 32)), of E8M0 or its bytes
 
-    `code_type` is "int8", "e4m3", "e5m2", "hifloat8" or "e2m1", and is needed only for codes given as uint8.
-    FP4 ("e2m1") has two codes in each byte, the first in the low half. `dtype` is the float type that the values
-    stand for, which results made from them have by default.
+    `code_type` is "int8", "e4m3", "e5m2", "hifloat8", "e2m1" or "int4", and is needed only for codes given as uint8.
+    FP4 ("e2m1") and int4, which runs from -8 to 7, have two codes in each byte, the first in the low half. `dtype` is
+    the float type that the values stand for, which results made from them have by default.
+
+    `zero_points` go with int8 and int4 codes. They are int8, in the codes' range, and have the shape of `scales`.
+    `rotated` says that the codes stand for values to which `quantize`'s rotation was applied.
     """
 
     __slots__ = ("_dtype", "_form", "_parts")
 
     def __init__(
-        self, codes: Array, scales: Array, granularity: str, *, code_type: str | None = None, dtype: object = "float32"
+        self,
+        codes: Array,
+        scales: Array,
+        granularity: str,
+        *,
+        code_type: str | None = None,
+        dtype: object = "float32",
+        zero_points: Array | None = None,
+        rotated: bool = False,
     ) -> None:
         shape_of(codes, "codes")
         shape_of(scales, "scales")
+        if zero_points is not None:
+            shape_of(zero_points, "zero_points")
         stored = type_name(codes.dtype)
         own_type = code_type if stored == "uint8" else CODE_TYPE_OF_ARRAY.get(stored)
         if own_type is None or code_type not in (None, own_type):
@@ -53,8 +67,8 @@ class Quantized:
                 f"codes has type {stored} and code_type is {code_type!r}, but codes must be uint8 with a code_type, "
                 f"or have one of {', '.join(CODE_TYPE_OF_ARRAY)}"
             )
-        self._form = form = form_of(own_type, granularity)
-        self._parts = (codes, scales, form.type_number, form.granularity_number)
+        self._form = form = form_of(own_type, granularity, rotated=flag("rotated", rotated))
+        self._parts = (codes, scales, zero_points, form.numbers)
         self._dtype = float_type_name(dtype, "dtype")
 
     @property
@@ -64,6 +78,14 @@ class Quantized:
     @property
     def scales(self) -> Array:
         return self._parts[1]
+
+    @property
+    def zero_points(self) -> Array | None:
+        return self._parts[2]
+
+    @property
+    def rotated(self) -> bool:
+        return self._form.rotated
 
     @property
     def code_type(self) -> str:
@@ -80,12 +102,12 @@ class Quantized:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """In elements, also for FP4."""
+        """In elements, also for 4-bit codes."""
         shape = tuple(self.codes.shape)
         return (*shape[:-1], self._form.codes_per_byte * shape[-1]) if shape else shape
 
     def dequantize(self, dtype: object = None) -> Array:
-        """The values, as float32, float16 or bfloat16."""
+        """The values, as float32, float16 or bfloat16, with any rotation undone."""
         result = empty(self.codes, self.shape, self._dtype if dtype is None else float_type_name(dtype, "dtype"))
         _native.dequantize(self._parts, result)
         return result
@@ -99,7 +121,9 @@ class Quantized:
 
     def __reduce__(self) -> tuple[Callable[..., Quantized], tuple[Array, Array, str], tuple[Any, Any] | None]:
         """A pickle holds only public names, so that later versions can load it."""
-        make = partial(Quantized, code_type=self.code_type, dtype=self._dtype)
+        make = partial(
+            Quantized, code_type=self.code_type, dtype=self._dtype, zero_points=self.zero_points, rotated=self.rotated
+        )
         (codes, codes_dtype), (scales, scales_dtype) = _for_pickle(self.codes), _for_pickle(self.scales)
         dtypes = None if codes_dtype is None and scales_dtype is None else (codes_dtype, scales_dtype)
         return make, (codes, scales, self.granularity), dtypes
@@ -110,7 +134,8 @@ class Quantized:
         self._parts = (codes, scales, *self._parts[2:])
 
     def __repr__(self) -> str:
-        return f"<qfuse.Quantized {self.shape} {self._form.code_type}, a scale for each {self._form.granularity}>"
+        more = ", with zero points" * (self.zero_points is not None) + ", rotated" * self.rotated
+        return f"<qfuse.Quantized {self.shape} {self._form.code_type}, a scale for each {self._form.granularity}{more}>"
 
 
 class Packed:
@@ -145,10 +170,10 @@ class Packed:
         return f"<qfuse.Packed {self._shape}>"
 
 
-def wrap(codes: Array, scales: Array, form: Form, dtype: str) -> Quantized:
+def wrap(codes: Array, scales: Array, form: Form, dtype: str, zero_points: Array | None = None) -> Quantized:
     """For arrays that need no check."""
     result = Quantized.__new__(Quantized)
-    result._parts = (codes, scales, form.type_number, form.granularity_number)
+    result._parts = (codes, scales, zero_points, form.numbers)
     result._form = form
     result._dtype = dtype
     return result
@@ -157,8 +182,10 @@ def wrap(codes: Array, scales: Array, form: Form, dtype: str) -> Quantized:
 def _shapes(shape: tuple[int, ...], name: str, form: Form) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Of the codes and the scales."""
     if not shape or (form.codes_per_byte > 1 and shape[-1] % 2 != 0):
-        raise ArgumentError(f"{name} has shape {shape}, but must have a last dimension, and for 4-bit codes an even one")
-    return (*shape[:-1], shape[-1] // form.codes_per_byte), _native.scales_shape(shape, form.granularity_number)
+        raise ArgumentError(
+            f"{name} has shape {shape}, but must have a last dimension, and for 4-bit codes an even one"
+        )
+    return (*shape[:-1], shape[-1] // form.codes_per_byte), _native.scales_shape(shape, form.numbers[1])
 
 
 @lru_cache(256)
@@ -186,17 +213,28 @@ def allocate(like: Array, name: str, form: Form) -> Quantized:
     return wrap(like.new_empty(*codes, dtype=codes_dtype), like.new_empty(*scales, dtype=scales_dtype), form, dtype)
 
 
-def quantize_to(values: Array, name: str, form: Form) -> Quantized:
+def quantize_to(values: Array, name: str, form: Form, largest: float | None = None) -> Quantized:
     result = allocate(values, name, form)
-    _native.quantize(values, result._parts)
+    if form.finds_zero_points:
+        zero_points = empty(values, tuple(result.scales.shape), "int8")
+        result = wrap(result.codes, result.scales, form, result.dtype, zero_points)
+    _native.quantize(values, result._parts, largest)
     return result
 
 
-def quantize(values: Array, scheme: str, *, granularity: str | None = None) -> Quantized:
+def quantize(
+    values: Array, scheme: str, *, granularity: str | None = None, largest: float | None = None, rotate: bool = False
+) -> Quantized:
     """Quantizes float32, float16 or bfloat16 values; a weight has the shape (n, k).
 
     `scheme` is one of `SCHEMES`. `granularity` replaces the scheme's own: activations for "fp8_block" weights usually
     take "block_1x128". Codes round to nearest and saturate. What a scale covers gets a NaN scale if it is not finite.
+
+    `largest` is the code to which a float scale takes the largest size that it covers: by default the type's largest,
+    or 15 for "hif8". `rotate` first multiplies each 32 along k by a normalized Hadamard matrix, which spreads outliers;
+    both sides of `linear` must have it, or neither.
     """
-    form = choice("scheme", scheme, WEIGHT_FORMS)
-    return quantize_to(values, "values", form if granularity is None else form_of(form.code_type, granularity))
+    form = weight_form(scheme, rotate)
+    if granularity is not None:
+        form = form_of(form.code_type, granularity, form.ceil_scales, form.rotated)
+    return quantize_to(values, "values", form, largest)

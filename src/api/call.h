@@ -41,6 +41,7 @@ struct PackedState {
   Device device;
   Dims shape;
   Scheme scheme;
+  bool has_zero_points;
   backend::PackedWeight weight;
 };
 

@@ -21,11 +21,13 @@ class LinearRules {
     if (!weight.given) return;
     output_.expect_apart_from(weight.given->codes);
     output_.expect_apart_from(weight.given->scales);
+    output_.expect_apart_from(weight.given->zero_points);
   }
 
   void take(const Quantized& x) {
-    const api::QuantizedArgument given(device_, x, {"x", "x.codes", "x.scales"});
-    api::expect_partners(Scheme{given.codes.type(), x.granularity}, weight_.scheme);
+    const api::QuantizedArgument given(device_, x, {"x", "x.codes", "x.scales", "x.zero_points"});
+    api::expect_partners(given.scheme(), weight_.scheme);
+    require(!given.zero_points, "x has zero points, but only a weight may");
     take_elements(given.codes);
     output_.expect_apart_from(given.scales);
     const GroupScales scales = api::group_scales(x.scales, x.codes.shape, x.granularity);
@@ -34,6 +36,11 @@ class LinearRules {
     } else {
       problem_.product.activation_groups = scales;
     }
+    if (!problem_.product.integer()) return;
+    constexpr std::string_view kWayOut = "; quantize x to int8 with granularity block_1x32";
+    require(!weight_.has_zero_points, "x has granularity ", x.granularity, ", but the weight has zero points", kWayOut);
+    require(problem_.product.k <= kMaxIntegerDepth, "x and the weight have k = ", problem_.product.k,
+            ", but for their sums to fit int32 it may be at most ", kMaxIntegerDepth, kWayOut);
   }
 
   void take(const View& x) {

@@ -59,8 +59,10 @@ class NormRules {
 
     std::optional<api::QuantizedArgument> dynamic;
     if (outputs.quantized) {
-      take(dynamic.emplace(device_, *outputs.quantized,
-                           api::QuantizedNames{"quantized", "quantized.codes", "quantized.scales"}, Use::output),
+      take(dynamic.emplace(
+               device_, *outputs.quantized,
+               api::QuantizedNames{"quantized", "quantized.codes", "quantized.scales", "quantized.zero_points"},
+               Use::output),
            sum);
     }
     if (outputs.static_quantized) take(*outputs.static_quantized, sum, dynamic);
@@ -79,6 +81,8 @@ class NormRules {
 
   void take(const api::QuantizedArgument& result, const Argument& sum) {
     gamma_.expect_rank(1, 1, " for dynamic quantization");
+    require(!result.zero_points, "quantized.codes has type ", result.codes.type(),
+            ", but that is for weights; their activations are int8 with granularity block_1x32");
     if (facts_of(result.granularity)->format.rows != 1) {
       GranularitySet by_row;
       for (const GranularityFacts& facts : kGranularities) {

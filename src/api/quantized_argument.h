@@ -10,18 +10,28 @@ struct QuantizedNames {
   std::string_view whole;
   std::string_view codes;
   std::string_view scales;
+  std::string_view zero_points;
 };
 
 struct QuantizedArgument {
   QuantizedArgument(Device device, const Quantized& quantized, const QuantizedNames& names, Use use = Use::input);
 
+  [[nodiscard]] Scheme scheme() const { return {codes.type(), granularity, ceil_scales, rotated}; }
   [[nodiscard]] QuantizedMatrix matrix() const;
+  [[nodiscard]] Matrix zero_point_matrix() const;
   // For an output.
   void expect_apart_from(const Argument& other) const;
 
   Granularity granularity;
   Argument codes;
   Argument scales;
+  Argument zero_points;
+  bool ceil_scales;
+  bool rotated;
+
+ private:
+  void check_scales(const QuantizedNames& names, Use use) const;
+  void check_zero_points(Device device, const QuantizedNames& names, Use use) const;
 };
 
 // Refuses a scheme or a shape that cannot be quantized, and else gives the shape of the scales, without padding.

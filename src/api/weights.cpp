@@ -8,12 +8,13 @@ namespace api {
 
 CheckedWeight::CheckedWeight(const backend::Engine& engine, const Quantized& weight)
     : shape(weight.codes.shape),
-      scheme{weight.codes.type, weight.granularity},
+      scheme{weight.codes.type, weight.granularity, weight.ceil_scales, weight.rotated},
       scales(weight.scales),
-      given(std::in_place, engine.device(), weight, QuantizedNames{"weight", "weight.codes", "weight.scales"}) {
+      has_zero_points(weight.zero_points.has_value()),
+      given(std::in_place, engine.device(), weight,
+            QuantizedNames{"weight", "weight.codes", "weight.scales", "weight.zero_points"}) {
   given->codes.expect_rank(2, 2, ", (n, k)");
   given->codes.expect_not_empty();
-  require(shape[1] <= kMaxDepth, "weight.codes has shape ", shape, ", but k may be at most ", kMaxDepth);
   expect_weight_scheme(scheme);
   const Dims& strides = weight.codes.strides;
   const bool along_k = strides[1] == 1 || shape[1] == 1;
@@ -33,6 +34,7 @@ CheckedWeight::CheckedWeight(const backend::Engine& engine, const Packed& weight
   scheme = state.scheme;
   codes = state.weight.codes;
   scales = state.weight.scales;
+  has_zero_points = state.has_zero_points;
 }
 
 void CheckedWeight::describe(ProductProblem& product) const {
@@ -46,6 +48,8 @@ void CheckedWeight::describe(ProductProblem& product) const {
   } else {
     product.weight_groups = group_scales(scales, shape, scheme.granularity);
   }
+  product.weight_groups.format.zero_points = has_zero_points;
+  if (given && has_zero_points) product.weight_zero_points = given->zero_point_matrix();
 }
 
 }  // namespace api
@@ -65,8 +69,8 @@ Packed pack(Context& context, const Quantized& weight) {
     const api::CheckedWeight checked(engine, weight);
     ProductProblem product;
     checked.describe(product);
-    state = std::make_shared<detail::PackedState>(
-        detail::PackedState{engine.device(), checked.shape, checked.scheme, engine.pack(product, weight.scales)});
+    state = std::make_shared<detail::PackedState>(detail::PackedState{
+        engine.device(), checked.shape, checked.scheme, checked.has_zero_points, engine.pack(product, weight.scales)});
   });
   return detail::Access::packed(state);
 }

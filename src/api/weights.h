@@ -19,6 +19,7 @@ struct CheckedWeight {
   Scheme scheme{};
   Weights codes;
   View scales;
+  bool has_zero_points = false;
   std::optional<QuantizedArgument> given;
 };
 

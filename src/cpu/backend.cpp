@@ -87,14 +87,15 @@ backend::PackedWeight Engine::pack(const ProductProblem& product, const View& sc
     Buffer codes;
     std::vector<float> scales;
   };
-  // MX scales are packed with the codes. Others are kept beside them, as dense floats.
-  const int64_t count = product.weight_groups.format == kMxScales ? 0 : product_of(scales.shape);
+  // A scale for each group of each column is packed with the codes. Others are kept beside them, as dense floats.
+  const bool with_codes = has_column_groups(product.weight_groups.format);
+  const int64_t count = with_codes ? 0 : product_of(scales.shape);
   const auto parts = std::make_shared<Parts>(Parts{pack_weights(context_, product), std::vector<float>(count)});
   if (count > 0) read_floats(context_.kernels(), Matrix(scales, scales.rank()), 0, {0, count}, parts->scales.data());
   return {.memory = parts,
           .bytes = parts->codes.size() + bytes_of(DataType::float32, count),
           .codes = {parts->codes.data(), product.weights.type, Weights::Layout::packed},
-          .scales = {parts->scales.data(), DataType::float32, scales.shape},
+          .scales = {parts->scales.data(), with_codes ? scales.type : DataType::float32, scales.shape},
           .layout = weight_layout()};
 }
 

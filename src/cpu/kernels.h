@@ -21,6 +21,8 @@ struct Kernels {
   ByFloatType<void (*)(const float* values, int64_t count, std::byte* elements)> from_floats;
   // max|value|, which is not finite if some value is not.
   float (*largest)(const float* values, int64_t count);
+  // Multiplies each whole 32 values by the normalized Hadamard matrix, which is its own inverse.
+  void (*rotate)(float* values, int64_t count);
   ByType<Quantizer> quantizers;
 
   MatmulKernels matmuls;

@@ -73,14 +73,16 @@ Engine::Plan<Problem> Engine::plan_job() {
 }
 
 // Only the addresses tell whether the faster kernel can run.
-Engine::Plan<NormProblem> Engine::plan(const NormProblem& /*problem*/) {
-  return {*this, 0, [this](const NormProblem& problem) {
-            if (is_aligned_and_cached(problem)) return context_.queue().launch(NormJob<AlignedPlace>{problem});
-            context_.queue().launch(NormJob<Place>{problem});
+Engine::Plan<NormProblem> Engine::plan(const NormProblem& problem) {
+  for (int index = 0; index < problem.output_count; ++index) expect_kernels_for(problem.outputs.at(index).result);
+  return {*this, 0, [this](const NormProblem& given) {
+            if (is_aligned_and_cached(given)) return context_.queue().launch(NormJob<AlignedPlace>{given});
+            context_.queue().launch(NormJob<Place>{given});
           }};
 }
 
 Engine::Plan<QuantizeProblem> Engine::plan(const QuantizeProblem& problem) {
+  expect_kernels_for(problem.quantized);
   if (!problem.quantized.scales.format.whole_tensor()) return plan_job<QuantizeJob, QuantizeProblem>();
   // No block sees the whole tensor, so one pass leaves each share's largest value for the next.
   ScratchLayout layout;
@@ -93,7 +95,8 @@ Engine::Plan<QuantizeProblem> Engine::plan(const QuantizeProblem& problem) {
           }};
 }
 
-Engine::Plan<DequantizeProblem> Engine::plan(const DequantizeProblem& /*problem*/) {
+Engine::Plan<DequantizeProblem> Engine::plan(const DequantizeProblem& problem) {
+  expect_kernels_for(problem.quantized);
   return plan_job<DequantizeJob, DequantizeProblem>();
 }
 
@@ -113,6 +116,7 @@ Engine::Plan<NzConversionProblem> Engine::plan(const NzConversionProblem& /*prob
 
 // Padded so that cuBLASLt can take the codes without a copy, wherever it takes their type.
 backend::PackedWeight Engine::pack(const ProductProblem& product, const View& scales) {
+  expect_kernels_for(product);
   const Lines lines{nullptr, product.weights.type, round_up(product.n, kRowStep), round_up(product.k, kDepthStep)};
   const int64_t code_bytes = bytes_of(lines.type, lines.rows * lines.pitch);
   const int64_t scale_count = product_of(scales.shape);

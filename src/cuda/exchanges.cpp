@@ -103,6 +103,7 @@ class SumPlan {
 }  // namespace
 
 Engine::Plan<MatmulProblem> Engine::plan(const MatmulProblem& problem, comm::Communicator* communicator) {
+  expect_kernels_for(problem.product);
   const comm::CallDescription call = exchange::describe(problem);
   SumPlan sum(context_, problem.exchange.value_or(ExchangeProblem{call.rows, call.columns, call.type}), call,
               communicator);

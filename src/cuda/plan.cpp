@@ -1,5 +1,7 @@
 #include "cuda/plan.h"
 
+#include "core/error.h"
+
 namespace qfuse::cuda {
 namespace {
 
@@ -17,7 +19,25 @@ int64_t misalignment_of(const std::byte* address) {
   return static_cast<int64_t>(reinterpret_cast<uintptr_t>(address) % kLineAlignment);
 }
 
+void refuse_if(bool asked, std::string_view what) {
+  if (asked)
+    fail(ErrorCode::unavailable, "the CUDA back end has no kernels for ", what, "; use the CPU, or another scheme");
+}
+
 }  // namespace
+
+void expect_kernels_for(const QuantizedMatrix& quantized) {
+  refuse_if(quantized.codes.type() == int4, "int4");
+  refuse_if(quantized.scales.format.zero_points, "zero points");
+  refuse_if(quantized.rotated, "the rotation");
+}
+
+void expect_kernels_for(const ProductProblem& problem) {
+  refuse_if(problem.weights.type == int4, "int4");
+  refuse_if(problem.weight_groups.format.zero_points, "zero points");
+  refuse_if(problem.integer_groups() || (problem.weights.type == int8 && problem.weight_groups.format.grouped()),
+            "products of int8 in groups");
+}
 
 std::optional<Lines> Side::in_place(const Matrix& codes, Range rows, int64_t depth) const {
   const int64_t count = round_up(rows.size(), row_step);

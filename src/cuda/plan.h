@@ -58,6 +58,10 @@ constexpr int64_t most_chunk_pieces(int64_t columns, int64_t most_pieces) {
   return std::min(most_pieces, kMostRows * ceil_div(columns, kPieceColumns));
 }
 
+// These throw for what only the CPU can do.
+void expect_kernels_for(const QuantizedMatrix& quantized);
+void expect_kernels_for(const ProductProblem& problem);
+
 // As n rows of k, in any layout.
 Matrix weight_codes(const ProductProblem& problem);
 

@@ -19,6 +19,7 @@ struct Facts {
   // For quantized codes, the scales that they can have.
   bool float_scales = false;
   bool mx_scales = false;
+  DataType scale_type = DataType::float32;  // of the float scales that the quantizers write
 
   [[nodiscard]] constexpr std::string_view name_in_arrays() const { return array_name.empty() ? name : array_name; }
 };

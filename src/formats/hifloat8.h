@@ -19,6 +19,8 @@ struct HiFloat8 {
   static constexpr uint32_t kInfinity = 0x6F;
   static constexpr uint32_t kLargestCode = 0x6E;
   static constexpr float kLargest = 32768;
+  // The last value with three mantissa bits. Those above it have two, and then one.
+  static constexpr float kTop = 15;
   // Ties go away from zero, so the sign, the exponent and four mantissa bits are enough.
   static constexpr int kDecidingBits = 13;
 

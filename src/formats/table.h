@@ -4,6 +4,7 @@
 //
 //   kFacts           its row of the table
 //   kLargest         its largest finite value
+//   kTop             optional: the value to which a float scale takes its group's largest, if not kLargest
 //   decode(code)     the value of a code
 //   encode(value)    the nearest code; it saturates
 //
@@ -18,6 +19,7 @@
 #include "formats/e5m2.h"
 #include "formats/enum_set.h"
 #include "formats/hifloat8.h"
+#include "formats/int4.h"
 #include "formats/int8.h"
 
 // For a type that the doors let through nowhere: better to stop than to take it for another.
@@ -36,7 +38,7 @@ namespace formats {
 template <typename... Format>
 struct List {};
 
-using CodeFormats = List<Int8, E4M3, E5M2, HiFloat8, E2M1>;
+using CodeFormats = List<Int8, E4M3, E5M2, HiFloat8, E2M1, Int4>;
 
 // A row for each of the code formats, after those for the types that are no codes.
 template <typename... Format>
@@ -102,6 +104,20 @@ constexpr auto with_format(List<First, Rest...> /*formats*/, DataType type, cons
   return body(First());
 }
 
+constexpr float largest_of(DataType type) {
+  return with_format(CodeFormats(), type, []<typename Format>(Format) { return Format::kLargest; });
+}
+
+constexpr float usual_top_of(DataType type) {
+  return with_format(CodeFormats(), type, []<typename Format>(Format) {
+    if constexpr (requires { Format::kTop; }) {
+      return Format::kTop;
+    } else {
+      return Format::kLargest;
+    }
+  });
+}
+
 }  // namespace formats
 
 // The types of a layer's inputs and outputs, which the vector kernels load and store.
@@ -111,6 +127,9 @@ inline constexpr TypeSet kLayerFloats{DataType::float32, DataType::float16, Data
 inline constexpr TypeSet kFloatScaledTypes = formats::types_where([](auto row) { return row.float_scales; });
 inline constexpr TypeSet kMxTypes = formats::types_where([](auto row) { return row.mx_scales; });
 inline constexpr TypeSet kCodeTypes = kFloatScaledTypes | kMxTypes;
+
+inline constexpr TypeSet kIntegerCodeTypes = formats::types_where(
+    [](auto row) { return kCodeTypes.contains(row.type) && row.kind == formats::Kind::signed_integer; });
 
 template <int kBits>
 inline constexpr TypeSet kFloatCodeTypes = formats::types_where([](auto row) {

@@ -10,14 +10,14 @@
 
 namespace qfuse {
 
-// The largest k. It keeps an int8 sum within int32.
-constexpr int64_t kMaxDepth = 65535;
+// The largest k where the totals are integers. It keeps them within int32.
+constexpr int64_t kMaxIntegerDepth = 131071;
 
 struct Weights {
   enum class Layout : uint8_t {
     lines,  // [k][n], or [n][k] when transposed
     nz,     // the same, tiled
-    packed  // the back end's own, which holds any MX scales too
+    packed  // the back end's own, which may hold the scales and zero points too
   };
 
   const std::byte* data = nullptr;
@@ -34,15 +34,20 @@ struct ProductProblem {
   int64_t n = 0;
   Matrix activations;  // codes, or bf16 values
   Weights weights;
-  // Optional scales that change along k, and so apply inside the sum. The activations have none unless the weights
-  // have some of the same depth. A row of the weights' is a column of the product.
+  // Optional scales that change along k, and so apply inside the sum. Float activations have none unless the weights
+  // have some of the same depth; int8 ones have groups of 32. A row of the weights' is a column of the product.
   GroupScales activation_groups;
   GroupScales weight_groups;
-  Matrix bias;           // optional; one row, int32 for int8 elements and else fp32
-  Matrix column_scales;  // optional; one row
-  Matrix row_scales;     // optional; one column
+  Matrix weight_zero_points;  // if weight_groups.format has them, even where the scales are column_scales
+  Matrix bias;                // optional; one row, int32 if integer() and else fp32
+  Matrix column_scales;       // optional; one row
+  Matrix row_scales;          // optional; one column
 
-  [[nodiscard]] constexpr bool integer() const { return weights.type == DataType::int8; }
+  [[nodiscard]] constexpr bool integer_groups() const {
+    return activations.type() == DataType::int8 && activation_groups.format.grouped();
+  }
+  // Whether the totals are integers.
+  [[nodiscard]] constexpr bool integer() const { return weights.type == DataType::int8 && !integer_groups(); }
 };
 
 // The product and its addend are this rank's partial result. The exchange adds up those of all ranks, and the

@@ -15,6 +15,7 @@ struct ScaleFormat {
   DataType type = DataType::float32;
   int64_t rows = 1;
   int64_t depth = kWholeRow;
+  bool zero_points = false;  // each scale has an int8 one, which is taken off the codes
 
   [[nodiscard]] constexpr bool whole_tensor() const { return rows == kAllRows; }
   // Such scales change along k, so a matmul must apply them inside its sum.
@@ -56,6 +57,10 @@ struct QuantizedMatrix {
   Matrix codes;
   GroupScales scales;
   bool padded = false;  // a row of MX scales ends in one that covers nothing
+  bool rotated = false;
+  // For a quantizer.
+  bool ceil = false;  // MX scales are rounded up
+  float top = 127;    // a float scale takes its group's largest size to this; for int4, 0 asks for the search
 };
 
 // From values to codes and scales, and below that the way back.
@@ -64,6 +69,7 @@ struct QuantizeProblem {
   int64_t columns = 0;
   Matrix values;
   QuantizedMatrix quantized;
+  Matrix zero_points{};  // laid out as the scales are, if their format has them
 };
 
 struct DequantizeProblem : QuantizeProblem {};

@@ -13,11 +13,17 @@ using GranularitySet = EnumSet<Granularity>;
 struct GranularityFacts {
   Granularity granularity;
   std::string_view name;
-  ScaleFormat format;  // as the quantizers write it; given scales may have another float type
+  ScaleFormat format;  // float32 stands for any float type
   // A row's scales may be padded to a multiple of this many. The C++ API's own are, as CANN's are; Python's are not.
   int64_t padded_to = 1;
 
-  [[nodiscard]] constexpr TypeSet code_types() const { return format.exponents() ? kMxTypes : kFloatScaledTypes; }
+  [[nodiscard]] constexpr TypeSet code_types() const {
+    if (format.exponents()) return kMxTypes;
+    return format.rows == 1 ? kFloatScaledTypes : kFloat8Types | DataType::int8;
+  }
+  [[nodiscard]] constexpr DataType written_scale_type(DataType codes) const {
+    return format.exponents() ? format.type : formats::facts_of(codes)->scale_type;
+  }
   [[nodiscard]] constexpr int least_rank() const { return format.rows > 1 && !format.whole_tensor() ? 2 : 1; }
 
   // How many codes along an axis share a scale, or 0 if the scales lack that axis.
@@ -27,13 +33,15 @@ struct GranularityFacts {
   }
 };
 
-inline constexpr std::array<GranularityFacts, 5> kGranularities{{
+inline constexpr auto kGranularities = std::to_array<GranularityFacts>({
     {Granularity::tensor, "tensor", {DataType::float32, kAllRows, kWholeRow}},
     {Granularity::row, "row", {DataType::float32, 1, kWholeRow}},
     {Granularity::block_1x128, "block_1x128", {DataType::float32, 1, kBlockSide}},
     {Granularity::block_128x128, "block_128x128", {DataType::float32, kBlockSide, kBlockSide}},
     {Granularity::mx, "mx", kMxScales, 2},
-}};
+    {Granularity::block_1x32, "block_1x32", {DataType::float32, 1, 32}},
+    {Granularity::block_1x64, "block_1x64", {DataType::float32, 1, 64}},
+});
 
 // Null for a value that names none.
 constexpr const GranularityFacts* facts_of(Granularity granularity) {
@@ -45,6 +53,9 @@ inline void append(std::string& text, Granularity granularity) {
   const GranularityFacts* const facts = facts_of(granularity);
   text += facts == nullptr ? "an unknown granularity" : facts->name;
 }
+
+// The quantizer for these codes writes zero points.
+constexpr bool finds_zero_points(DataType codes) { return codes == DataType::int4; }
 
 struct NamedScheme {
   std::string_view name;
@@ -59,6 +70,9 @@ inline constexpr auto kSchemes = std::to_array<NamedScheme>({
     {"fp8_block", Scheme::fp8_block},
     {"mxfp8", Scheme::mxfp8},
     {"mxfp4", Scheme::mxfp4},
+    {"mxfp8_ceil", Scheme::mxfp8_ceil},
+    {"int8_group", Scheme::int8_group},
+    {"int4", Scheme::int4},
 });
 
 // Operands that `linear` multiplies. Among the activations' types, bfloat16 stands for plain values without scales.
@@ -81,6 +95,8 @@ inline constexpr auto kPairings = [] {
       {kFloat8Types, {tensor, row}, kFloat8Types | bfloat16, {tensor, row}},
       {kFloat8Types, block_128x128, kFloat8Types | bfloat16, {block_1x128, block_128x128}},
       {kMxTypes, mx, kMxTypes | bfloat16, mx},
+      {kIntegerCodeTypes, {tensor, row, block_1x32, block_1x64, block_1x128}, int8, block_1x32},
+      {e2m1, mx, int8, block_1x32},
   });
 }();
 

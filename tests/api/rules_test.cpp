@@ -1,5 +1,6 @@
 // What the native API refuses, and its edge cases.
 #include <cfenv>
+#include <cmath>
 #include <thread>
 
 #include "qfuse/qfuse.h"
@@ -39,7 +40,6 @@ TEST(NativeRules, Linear) {
   expect_linear_refused("int8 token", "x.scales has shape", [](LinearCall& c) { c.x.scales.shape[0] = 4; });
   expect_linear_refused("int8 token", "weight.scales has type", [](LinearCall& c) { c.weight.scales.type = e8m0; });
   expect_linear_refused("int8 token", "weight.codes has strides", [](LinearCall& c) { c.weight.codes.strides[1] = 2; });
-  expect_linear_refused("int8 token", "at most 65535", [](LinearCall& c) { c.weight.codes.shape[1] = 65536; });
   expect_linear_refused("int8 token", "output has shape", [](LinearCall& c) { c.output.shape[1] = 39; });
   expect_linear_refused("int8 token", "output is read-only", [](LinearCall& c) { c.output.writable = false; });
   expect_linear_refused("int8 token", "may not overlap", [](LinearCall& c) { c.output.strides[0] = 39; });
@@ -54,6 +54,51 @@ TEST(NativeRules, Linear) {
   expect_linear_refused("mxfp8", "x has granularity", [](LinearCall& c) {
     c.x = c.tensors.add(reference::Quantized({5, 128}, Scheme::fp8_e4m3));
   });
+}
+
+TEST(NativeRules, GroupsZeroPointsAndRotation) {
+  using enum qfuse::Granularity;
+  expect_linear_refused("int4", "must be int8 codes with granularity block_1x32", [](LinearCall& c) {
+    c.x = c.tensors.add(reference::Quantized({5, 128}, Scheme::int8));
+  });
+  expect_linear_refused("mxfp4", "or int8 codes with granularity block_1x32; or plain bfloat16", [](LinearCall& c) {
+    c.x = c.tensors.add(reference::Quantized({5, 128}, Scheme::int8));
+  });
+  expect_linear_refused("int4", "weight.zero_points holds 8", [](LinearCall& c) {
+    write(*c.weight.zero_points, Array(DataType::int8, {40, 4}, 8));
+  });
+  expect_linear_refused("int4", "weight.zero_points has shape",
+                        [](LinearCall& c) { c.weight.zero_points->shape[1] = 3; });
+  expect_linear_refused("int4", "weight is rotated and x is not", [](LinearCall& c) { c.weight.rotated = true; });
+  expect_linear_refused("int4", "x has zero points", [](LinearCall& c) {
+    c.x.zero_points = c.tensors.blank(DataType::int8, {5, 4});
+  });
+  expect_linear_refused("int8 token", "but the weight has zero points",
+                        [](LinearCall& c) { c.weight.zero_points = c.tensors.blank(DataType::int8, {40}); });
+  expect_linear_refused("mxfp8", "goes only with int8 or int4", [](LinearCall& c) {
+    c.weight.zero_points = c.tensors.blank(DataType::int8, {40, 4});
+  });
+  expect_linear_refused("e4m3 token", "must have tensor, row, block_128x128 or mx", [](LinearCall& c) {
+    c.weight = c.tensors.add(reference::Quantized({40, 128}, {DataType::e4m3, block_1x32}));
+  });
+  LinearCall deep({.rows = {1}, .k = 131072, .n = 1});
+  EXPECT_TRUE(refuses("at most 131071", [&] { deep.run(); }));
+
+  qfuse::Context context;
+  const View values = deep.tensors.blank(DataType::float32, {2, 32});
+  const auto with_largest = [&](Scheme scheme, double largest) {
+    return [&, scheme, largest] { quantize(context, values, allocate(context, {2, 32}, scheme), {largest}); };
+  };
+  EXPECT_TRUE(refuses("must be from 1 to 127", with_largest(Scheme::int8, 128)));
+  EXPECT_TRUE(refuses("largest is", with_largest(Scheme::hif8, NAN)));
+  EXPECT_TRUE(refuses("only float scales", with_largest(Scheme::mxfp8, 100)));
+  EXPECT_TRUE(refuses("must have block_1x32, block_1x64", [&] {
+    quantize(context, values, Scheme{DataType::int4, row});
+  }));
+  EXPECT_TRUE(refuses("that is for weights", [&] {
+    add_norm_quant(context, {.x = values, .gamma = deep.tensors.blank(DataType::float32, {32})},
+                   {.quantized = allocate(context, {2, 32}, Scheme::int4)});
+  }));
 }
 
 TEST(NativeRules, Norm) {
@@ -112,6 +157,16 @@ TEST(NativeEdges, ScalesMayBeOfAnyFloatType) {
   layer.weight.scales.type = DataType::bfloat16;
   qfuse::Context context;
   EXPECT_TRUE(same(run_native(context, given, layer), given.expected()));
+}
+
+TEST(NativeEdges, BlocksOf128MayHaveE8M0Scales) {
+  for (const WeightLayout layout : {WeightLayout::transposed, WeightLayout::packed}) {
+    const MatmulCase given{.mode = mode_named("1 x 128 blocks"), .k = 300, .n = 200, .layout = layout};
+    Layer layer = given.layer();
+    layer.x.scales.type = layer.weight.scales.type = DataType::e8m0;
+    qfuse::Context context;
+    EXPECT_TRUE(same(run_native(context, given, layer), given.expected()));
+  }
 }
 
 TEST(NativeEdges, TheCallersRoundingModeIsNeitherUsedNorLost) {

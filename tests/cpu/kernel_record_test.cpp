@@ -87,7 +87,7 @@ class MatrixKernel {
 TEST(KernelRecord, OneWithItsOwnTileAndPackersRunsUnderTheSameDriver) {
   static const Kernels kKernels = [] {
     Kernels kernels = kernels_for(qfuse::Isa::portable);
-    kernels.matmuls.add(MatrixKernel::record(kernels.matmuls.find(DataType::int8, {}).rescale));
+    kernels.matmuls.add(MatrixKernel::record(kernels.matmuls.find(DataType::int8, {}, DataType::int8, {}).rescale));
     return kernels;
   }();
   adopt_kernels(kKernels);
@@ -113,9 +113,12 @@ TEST(KernelRecord, EveryPairingHasOneAndAllForAWeightShareItsPanels) {
     for (const qfuse::Pairing& pairing : qfuse::kPairings) {
       for (const DataType weight : pairing.weight_types) {
         for (const qfuse::Granularity granularity : pairing.weight_granularities) {
-          const qfuse::ScaleFormat& scales = facts_of(granularity)->format;
+          // A whole tensor's scale is applied at the end, as a row's is.
+          const qfuse::ScaleFormat scales =
+              facts_of(granularity)->format.grouped() ? facts_of(granularity)->format : qfuse::ScaleFormat{};
+          const qfuse::ScaleFormat& x_scales = facts_of(*pairing.x_granularities.begin())->format;
           for (const DataType x : pairing.x_types)
-            EXPECT_TRUE(matmuls.find(x, weight, scales).panel == matmuls.find(weight, scales).panel) << set.name;
+            EXPECT_TRUE(matmuls.find(x, x_scales, weight, scales).panel == matmuls.find(weight).panel) << set.name;
         }
       }
     }
@@ -124,7 +127,7 @@ TEST(KernelRecord, EveryPairingHasOneAndAllForAWeightShareItsPanels) {
 
 TEST(KernelRecord, OperandsWithoutOneAreRefused) {
   EXPECT_TRUE(throws(qfuse::ErrorCode::unavailable, "no kernel multiplies e4m3 by int8",
-                     [] { std::ignore = kernels_in_force().matmuls.find(DataType::e4m3, DataType::int8, {}); }));
+                     [] { std::ignore = kernels_in_force().matmuls.find(DataType::e4m3, {}, DataType::int8, {}); }));
 }
 
 }  // namespace

@@ -96,10 +96,33 @@ TEST_P(Norm, DynamicTakesEveryTypeAndOptionalInput) {
   }
 }
 
+TEST_P(Norm, RotatesBeforeItQuantizes) {
+  Random random(9);
+  for (const Scheme scheme : {Scheme::int8, Scheme::int8_group, Scheme::fp8_e4m3, Scheme::mxfp4}) {
+    for (const int64_t width : {96, 390, 16500}) {
+      const auto inputs = random_norm_inputs(random, DataType::bfloat16, {5, width});
+      const reference::Estimates plain = normalize(inputs);
+      Array values(DataType::float32, inputs.x.shape);
+      values.values = plain.values;
+      reference::Estimates rotated{reference::rotate(values).values, plain.bounds};
+      // A rotated value gathers the errors of its 32, and seven roundings both here and in the kernel.
+      for (int64_t i = 0; i < values.size(); ++i) {
+        if (i % width >= width / 32 * 32) continue;
+        const int64_t first = i - i % width % 32;
+        rotated.bounds[i] = 0;
+        for (int64_t j = first; j < first + 32; ++j)
+          rotated.bounds[i] +=
+              (plain.bounds[j] + 14 * reference::kRoundingError * std::abs(plain.values[j])) / std::sqrt(32);
+      }
+      EXPECT_TRUE(quantized_from(run_native(context(), inputs, scheme.with_rotation()), rotated)) << width;
+    }
+  }
+}
+
 TEST_P(Norm, GivesEverySchemeWithEitherNorm) {
   Random random(4);
   for (const Scheme weights : {Scheme::int8, Scheme::fp8_e4m3, Scheme::fp8_e5m2, Scheme::hif8, Scheme::fp8_block,
-                               Scheme::mxfp8, Scheme::mxfp4}) {
+                               Scheme::mxfp8, Scheme::mxfp4, Scheme::mxfp8_ceil, Scheme::int4}) {
     for (const DataType type : {DataType::float32, DataType::float16, DataType::bfloat16}) {
       for (const int64_t width : {2, 96, 390, 16500}) {
         auto inputs = random_norm_inputs(random, type, {2, width});

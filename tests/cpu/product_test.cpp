@@ -9,17 +9,15 @@ namespace {
 
 SUITE_ON_EACH_CPU(Product);
 
-bool has_fp4(const Mode& mode) { return mode.x.type == DataType::e2m1 || mode.weight.type == DataType::e2m1; }
-
 std::vector<WeightLayout> native_layouts(const Mode& mode) {
-  if (mode.weight.type == DataType::e2m1) return {WeightLayout::transposed, WeightLayout::packed};
+  if (reference::bit_count(mode.weight.type) == 4) return {WeightLayout::transposed, WeightLayout::packed};
   return {WeightLayout::transposed, WeightLayout::plain, WeightLayout::packed};
 }
 
 MatmulCase fp32_case(const Mode& mode, int64_t m, int64_t k, int64_t n, Values values = Values::summable) {
   return {.mode = mode,
           .rows = {m},
-          .k = has_fp4(mode) ? k + k % 2 : k,
+          .k = mode.has_4_bits() ? k + k % 2 : k,
           .n = n,
           .output = DataType::float32,
           .values = values};
@@ -78,7 +76,8 @@ TEST_P(Product, IsExactAcrossTilesAndThreads) {
 // Few rows take many blocks in one call. The ragged end of k, a last narrow panel and a second window are left over.
 TEST_P(Product, IsExactForFewRowsOfManyBlocks) {
   for (const auto* name : {"int8 token", "hif8 token", "e4m3 block", "mxfp8", "mxfp4", "mxfp8 x mxfp4"}) {
-    for (const auto [m, k, n] : {std::array{1, 16900, 65}, {2, 2048, 64}, {3, 2210, 67}, {4, 384, 130}}) {
+    for (const auto [m, k, n] :
+         {std::array{1, 16900, 65}, {2, 2048, 64}, {3, 2210, 67}, {4, 384, 130}, {5, 700, 33}, {6, 700, 33}}) {
       const MatmulCase given = fp32_case(mode_named(name), m, k, n);
       expect_exact(context(), given, given.layer());
     }
@@ -95,11 +94,12 @@ TEST_P(Product, StaysWithinTheBoundForAnyCodes) {
 }
 
 TEST_P(Product, DecodesEveryCodeOnBothSides) {
-  for (const auto* name : {"int8 token", "e4m3 token", "e5m2 token", "hif8 token"}) {
+  for (const auto* name : {"int8 token", "e4m3 token", "e5m2 token", "hif8 token", "bf16 x e4m3"}) {
     const MatmulCase given = fp32_case(mode_named(name), 256, 1, 256);
     Layer layer = ones(given);
-    for (int code = 0; code < 256; ++code) layer.x.codes.values[code] = reference::value_of(given.mode.x.type, code);
-    layer.weight.codes = layer.x.codes;
+    for (int code = 0; code < 256; ++code)
+      layer.weight.codes.values[code] = reference::value_of(given.mode.weight.type, code);
+    layer.x.codes.values = layer.weight.codes.values;
     expect_exact(context(), given, layer);
   }
 }

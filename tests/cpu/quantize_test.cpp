@@ -13,7 +13,8 @@ SUITE_ON_EACH_CPU(Quantize);
 std::vector<qfuse::Scheme> all_schemes() {
   using enum DataType;
   using enum qfuse::Granularity;
-  std::vector<qfuse::Scheme> schemes{{e4m3, mx}, {e5m2, mx}, {e2m1, mx}};
+  std::vector<qfuse::Scheme> schemes{
+      {e4m3, mx}, {e5m2, mx}, {e2m1, mx}, qfuse::Scheme::mxfp8_ceil, qfuse::Scheme::int8_group, {e4m3, block_1x64}};
   for (const DataType type : {int8, e4m3, e5m2, hifloat8}) {
     for (const auto granularity : {tensor, row, block_1x128, block_128x128}) schemes.push_back({type, granularity});
   }
@@ -21,14 +22,19 @@ std::vector<qfuse::Scheme> all_schemes() {
 }
 
 void expect_round_trip(qfuse::Context& context, const Array& values, qfuse::Scheme scheme,
-                       Layout layout = Layout::contiguous) {
+                       Layout layout = Layout::contiguous, std::optional<double> largest = {}) {
   SCOPED_TRACE(testing::Message() << "type " << static_cast<int>(scheme.type) << ", granularity "
                                   << static_cast<int>(scheme.granularity) << ", columns " << values.columns());
-  const reference::Quantized expected = reference::quantize(values, scheme);
+  const reference::Quantized expected = reference::quantize(values, scheme, largest);
   Tensors tensors;
   const qfuse::Quantized result{tensors.blank(scheme.type, values.shape, layout),
-                                tensors.blank(expected.scales.type, expected.scales.shape, layout), scheme.granularity};
-  quantize(context, tensors.add(values, layout), result);
+                                tensors.blank(expected.scales.type, expected.scales.shape, layout),
+                                scheme.granularity,
+                                nullptr,
+                                std::nullopt,
+                                scheme.ceil_scales,
+                                scheme.rotated};
+  quantize(context, tensors.add(values, layout), result, {largest});
   EXPECT_TRUE(same(read(result.scales), expected.scales));
   EXPECT_TRUE(same(read(result.codes), expected.codes));
   const View back = tensors.blank(values.type, values.shape, layout);
@@ -43,6 +49,23 @@ TEST_P(Quantize, IsExactInEverySchemeAndType) {
     expect_round_trip(context(), random.normal(DataType::float16, {3, 90}), scheme, Layout::scattered);
     expect_round_trip(context(), random.normal(DataType::bfloat16, {1, 20002}), scheme, Layout::padded);
   }
+}
+
+TEST_P(Quantize, IsExactWithTheRotation) {
+  Random random(3);
+  for (const auto scheme : all_schemes()) {
+    expect_round_trip(context(), random.normal(DataType::float32, {3, 294}), scheme.with_rotation(), Layout::scattered);
+  }
+  expect_round_trip(context(), random.normal(DataType::bfloat16, {1, 20002}), qfuse::Scheme::int8.with_rotation());
+}
+
+TEST_P(Quantize, TakesTheLargestSizeWhereItIsTold) {
+  Tensors tensors;
+  const View values = tensors.add(array_of(DataType::float32, {1, 2}, {-60, 4}));
+  const qfuse::Quantized result = quantize(context(), values, qfuse::Scheme::hif8);
+  EXPECT_TRUE(same(read(result.codes), {-15, 1}));
+  quantize(context(), values, result, {.largest = 30720});
+  EXPECT_TRUE(same(read(result.scales), {0x1p-9}));
 }
 
 TEST_P(Quantize, TakesHugeTinyZeroAndBadGroups) {
@@ -63,7 +86,8 @@ TEST_P(Quantize, TheLargestFloatsStayFinite) {
     const double largest = reference::value_of(type, reference::code_of(type, INFINITY) - 1);
     for (const auto scheme : all_schemes()) {
       Tensors tensors;
-      const View back = tensors.blank(type, {1, 2});
+      // A code that is rounded up to the next power of two may pass the end of fp16.
+      const View back = tensors.blank(scheme.ceil_scales ? DataType::float32 : type, {1, 2});
       dequantize(context(), quantize(context(), tensors.add(array_of(type, {1, 2}, {largest, -largest})), scheme),
                  back);
       // An MX scale is rounded down, so that up to a quarter of the value is cut off.
@@ -81,7 +105,7 @@ TEST_P(Quantize, RoundsEveryTie) {
       const double value = reference::value_of(DataType::bfloat16, code);
       values.values[code] = std::abs(value) < largest ? value : largest;
     }
-    expect_round_trip(context(), values, {type, qfuse::Granularity::row});
+    expect_round_trip(context(), values, {type, qfuse::Granularity::row}, Layout::contiguous, largest);
   }
 }
 
@@ -89,6 +113,7 @@ TEST_P(Quantize, MxSaturatesInsteadOfOverflowing) {
   Tensors tensors;
   const View values = tensors.add(array_of(DataType::float32, {1, 4}, {448, 464, 465, -511}));
   EXPECT_TRUE(same(read(quantize(context(), values, qfuse::Scheme::mxfp8).codes), {448, 448, 448, -448}));
+  EXPECT_TRUE(same(read(quantize(context(), values, qfuse::Scheme::mxfp8_ceil).codes), {224, 224, 240, -256}));
 }
 
 }  // namespace

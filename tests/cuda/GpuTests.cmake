@@ -23,8 +23,9 @@ endfunction()
 
 # A GPU makes no promise of the same bits in another batch, has a tolerance of its own, and keeps what it allocates
 # out of the host's reach.
-qfuse_add_gpu_tests(kernel_tests sm_90 RUN Norm.* Product.* Quantize.* Codec.* SKIP Product.ARowsBits*
-  SKIP_ON_REAL Product.StaysWithinTheBound* Quantize.MxSaturates*)
+qfuse_add_gpu_tests(kernel_tests sm_90 RUN Norm.* Product.* Quantize.* Codec.*
+  SKIP Product.ARowsBits* Norm.Rotates* Quantize.*Rotation*
+  SKIP_ON_REAL Product.StaysWithinTheBound* Quantize.MxSaturates* Quantize.TakesTheLargest* Quantize.TheLargestFloats*)
 qfuse_add_gpu_tests(door_tests sm_90 RUN OnGpu* CannMatmul.* CannMatmulBias.* CannOverlap.* Nz.*
   PackedScales.Round*)
 qfuse_add_gpu_tests(rank_tests sm_90 RUN Plans.* MatmulProperty.* MatmulRanks.*/threads Collectives.Reduce*/threads

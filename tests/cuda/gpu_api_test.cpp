@@ -120,6 +120,22 @@ TEST(OnGpuApi, FloatModesStayWithinTheGpusTolerance) {
   }
 }
 
+TEST(OnGpuApi, WhatOnlyTheCpuHasIsRefused) {
+  qfuse::Context context = new_context();
+  for (const auto& [mode, words] : {std::pair{"int4", "int4"},
+                                    {"int8 groups", "int8 in groups"},
+                                    {"int8 groups, zero points", "zero points"},
+                                    {"int8 groups x mxfp4", "int8 in groups"}}) {
+    const MatmulCase given{.mode = mode_named(mode)};
+    EXPECT_TRUE(throws(ErrorCode::unavailable, words, [&] { run_native(context, given, given.layer()); }));
+  }
+  Tensors tensors;
+  const View values = tensors.blank(DataType::float32, {2, 32});
+  EXPECT_TRUE(throws(ErrorCode::unavailable, "int4", [&] { quantize(context, values, Scheme::int4); }));
+  EXPECT_TRUE(
+      throws(ErrorCode::unavailable, "rotation", [&] { quantize(context, values, Scheme::int8.with_rotation()); }));
+}
+
 void expect_all_fail(ErrorCode code, std::string_view part, const std::function<MatmulCase(int rank)>& case_of) {
   on_threads(2, Slots::usual, [&](qfuse::Communicator& comm) {
     qfuse::Context context = new_context();

@@ -8,6 +8,7 @@
 #include "formats/e8m0.h"
 #include "formats/float16.h"
 #include "formats/hifloat8.h"
+#include "formats/int4.h"
 #include "support/checks.h"
 
 namespace support {
@@ -52,6 +53,7 @@ TEST(Formats, E4M3) { check_format<formats::E4M3>(DataType::e4m3); }
 TEST(Formats, E5M2) { check_format<formats::E5M2>(DataType::e5m2); }
 TEST(Formats, HiFloat8) { check_format<formats::HiFloat8>(DataType::hifloat8); }
 TEST(Formats, E2M1) { check_format<formats::E2M1>(DataType::e2m1); }
+TEST(Formats, Int4) { check_format<formats::Int4>(DataType::int4); }
 TEST(Formats, E8M0) { check_decoding<formats::E8M0>(DataType::e8m0); }
 
 TEST(Formats, Fp8OverflowSaturates) {

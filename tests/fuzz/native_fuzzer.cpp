@@ -33,33 +33,48 @@ DataType float_type(Input& input) { return input.one_of({bfloat16, float16, floa
 
 Scheme any_scheme(Input& input) {
   if (input.rarely())
-    return {static_cast<DataType>(input.between(0, 20)), static_cast<Granularity>(input.between(0, 5))};
-  return input.one_of({Scheme::int8, Scheme::fp8_e4m3, Scheme::fp8_e5m2, Scheme::hif8, Scheme::fp8_block, Scheme::mxfp8,
-                       Scheme::mxfp4, Scheme{int8, Granularity::tensor}, Scheme{e4m3, Granularity::tensor}});
+    return {static_cast<DataType>(input.between(0, 20)), static_cast<Granularity>(input.between(0, 7))};
+  const Scheme scheme =
+      input.one_of({Scheme::int8, Scheme::fp8_e4m3, Scheme::fp8_e5m2, Scheme::hif8, Scheme::fp8_block, Scheme::mxfp8,
+                    Scheme::mxfp4, Scheme{int8, Granularity::tensor}, Scheme{e4m3, Granularity::tensor},
+                    Scheme::mxfp8_ceil, Scheme::int8_group, Scheme::int4, Scheme{int4, Granularity::block_1x128}});
+  return input.flag() ? scheme.with_rotation() : scheme;
 }
 
+bool has_4_bits(Scheme scheme) { return scheme.type == e2m1 || scheme.type == int4; }
+
 int64_t depth_for(Input& input, Scheme scheme) {
-  return input.usually(input.between(1, 200) * (scheme.type == e2m1 ? 2 : 1));
+  return input.usually(input.between(1, 200) * (has_4_bits(scheme) ? 2 : 1));
 }
 
 struct QuantizedOperand {
-  QuantizedOperand(Operands& all, const Sizes& shape, Scheme scheme, Use use = Use::input)
-      : granularity(scheme.granularity),
+  QuantizedOperand(Operands& all, const Sizes& shape, Scheme given, Use use = Use::input, bool with_zero_points = false)
+      : scheme(given),
         codes(all.add(scheme.type, shape, use)),
-        scales(all.add(granularity == Granularity::mx ? e8m0 : float32, scales_shape(shape), use)) {}
+        scales(all.add(scheme.granularity == Granularity::mx ? e8m0
+                       : scheme.type == int4                 ? bfloat16
+                                                             : float32,
+                       scales_shape(shape), use)),
+        zero_points(all.add_if(with_zero_points || (use == Use::output && scheme.type == int4), int8,
+                               scales_shape(shape), use)) {}
 
   [[nodiscard]] Sizes scales_shape(Sizes shape) const {
-    if (granularity == Granularity::tensor) return {1};
-    shape.back() =
-        granularity == Granularity::row ? 1 : ceil_div(shape.back(), granularity == Granularity::mx ? 32 : 128);
-    if (granularity == Granularity::block_128x128) shape.end()[-2] = ceil_div(shape.end()[-2], 128);
+    using enum Granularity;
+    if (scheme.granularity == tensor) return {1};
+    const bool short_groups = scheme.granularity == mx || scheme.granularity == block_1x32;
+    shape.back() = scheme.granularity == row ? 1 : ceil_div(shape.back(), short_groups ? 32 : 128);
+    if (scheme.granularity == block_128x128) shape.end()[-2] = ceil_div(shape.end()[-2], 128);
     return shape;
   }
-  [[nodiscard]] qfuse::Quantized view() const { return {view_of(codes), view_of(scales), granularity}; }
+  [[nodiscard]] qfuse::Quantized view() const {
+    return {view_of(codes),        view_of(scales),    scheme.granularity, nullptr,
+            if_given(zero_points), scheme.ceil_scales, scheme.rotated};
+  }
 
-  Granularity granularity;
+  Scheme scheme;
   Operand& codes;
   Operand& scales;
+  Operand& zero_points;
 };
 
 void run(Operands& all, const std::function<void()>& call) {
@@ -79,17 +94,19 @@ void linear(Input& input, Operands& all, Context& context) {
   const Scheme scheme = any_scheme(input);
   const Sizes rows = joined(leading_sizes(input, 2), {input.size(input.flag() ? 140 : 8)});
   const int64_t k = depth_for(input, scheme), n = input.size(200);
-  const bool plain_x = scheme.type != int8 && input.flag(), packed = input.flag();
+  const bool plain_x = scheme.for_activations().type != int8 && !scheme.rotated && input.flag(), packed = input.flag();
   const DataType result = float_type(input);
   const auto exchange = static_cast<Exchange>(input.usually(input.between(0, 2)));
   const QuantizedOperand x(all, joined(rows, {k}),
                            plain_x ? Scheme{bfloat16, Granularity::row} : scheme.for_activations());
-  const QuantizedOperand weight(all, {n, k}, scheme);
-  if (scheme.type != e2m1 && input.flag()) weight.codes.transpose();
+  const QuantizedOperand weight(all, {n, k}, scheme, Use::input,
+                                scheme.type == int8 && scheme.granularity == Granularity::block_1x32 && input.flag());
+  if (!has_4_bits(scheme) && input.flag()) weight.codes.transpose();
   const Operand& output = all.add(result, joined(rows, {n}), Use::output);
   const Operand& bias = all.add_if(input.flag(), float32, {n});
   const Operand& residual = all.add_if(input.flag(), result, output.shape);
-  const Operand& inner_bias = all.add_if(input.flag(), scheme.type == int8 ? int32 : float32, {n});
+  const Operand& inner_bias =
+      all.add_if(input.flag(), scheme.type == int8 && scheme.granularity <= Granularity::row ? int32 : float32, {n});
   const Operand& addend = all.add_if(input.flag(), result, output.shape);
   const Operand& steps = all.add_if(exchange == Exchange::int8, result, {n});
   run(all, [&] {

@@ -92,8 +92,8 @@ Operand& Operands::add(DataType type, const Sizes& shape, Use use) {
       Operand{.type = type, .shape = shape, .strides = strides_of(shape, 1), .use = use, .slot = operands_.size()});
 }
 
-Operand& Operands::add_if(bool given, DataType type, const Sizes& shape) {
-  Operand& operand = add(type, shape);
+Operand& Operands::add_if(bool given, DataType type, const Sizes& shape, Use use) {
+  Operand& operand = add(type, shape, use);
   operand.given = given;
   return operand;
 }

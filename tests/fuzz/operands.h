@@ -51,7 +51,7 @@ class Operands {
 
   // A contiguous one.
   Operand& add(DataType type, const Sizes& shape, Use use = Use::input);
-  Operand& add_if(bool given, DataType type, const Sizes& shape);
+  Operand& add_if(bool given, DataType type, const Sizes& shape, Use use = Use::input);
 
   // Spoils some and places all. False if the call might be valid, but needs more memory or time than there is.
   [[nodiscard]] bool prepare();

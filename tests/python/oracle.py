@@ -11,6 +11,7 @@ TYPES = {
     "e5m2": ml_dtypes.float8_e5m2,
     "hifloat8": en_dtypes.hifloat8,
     "e2m1": ml_dtypes.float4_e2m1fn,
+    "int4": ml_dtypes.int4,
 }
 
 
@@ -20,22 +21,29 @@ def wide(array):
 
 def code_values(codes, code_type):
     codes = np.ascontiguousarray(codes).view(np.uint8)
-    if code_type == "e2m1":
+    if code_type in ("e2m1", "int4"):
         codes = np.stack([codes & 15, codes >> 4], -1).reshape(*codes.shape[:-1], 2 * codes.shape[-1])
     return wide(codes.view(TYPES[code_type]))
 
 
 def values(quantized):
+    """Of a rotated tensor, the rotated values."""
     codes = code_values(quantized.codes, quantized.code_type)
-    if quantized.granularity == "mx":
-        scales = wide(quantized.scales.view(ml_dtypes.float8_e8m0fnu)).repeat(32, -1)
-    elif quantized.granularity.startswith("block"):
-        scales = wide(quantized.scales).repeat(128, -1)
-        if quantized.granularity == "block_128x128":
-            scales = scales.repeat(128, -2)[..., : codes.shape[-2], :]
-    else:
-        scales = wide(quantized.scales).reshape((*codes.shape[:-1], 1) if quantized.granularity == "row" else 1)
-    return codes * scales[..., : codes.shape[-1]]
+
+    def spread(per_group):
+        if quantized.granularity in ("tensor", "row"):
+            return per_group.reshape((*codes.shape[:-1], 1) if quantized.granularity == "row" else 1)
+        rows, depth = (1, 32) if quantized.granularity == "mx" else map(int, quantized.granularity[6:].split("x"))
+        if rows > 1:
+            per_group = per_group.repeat(rows, -2)[..., : codes.shape[-2], :]
+        return per_group.repeat(depth, -1)[..., : codes.shape[-1]]
+
+    scales = quantized.scales
+    if scales.itemsize == 1:
+        scales = scales.view(ml_dtypes.float8_e8m0fnu)
+    if quantized.zero_points is not None:
+        codes = codes - spread(wide(quantized.zero_points))
+    return codes * spread(wide(scales))
 
 
 def assert_product(result, x, weight):

@@ -34,7 +34,7 @@ def test_every_bf16_value_in_range_encodes(scheme, largest):
     sizes = sizes[sizes <= largest]
     # The largest value beside each makes its scale 1.
     rows = np.stack([sizes, -sizes, np.full_like(sizes, largest), np.zeros_like(sizes)], -1)
-    quantized = qfuse.quantize(rows, scheme)
+    quantized = qfuse.quantize(rows, scheme, largest=largest if scheme == "hif8" else None)
     np.testing.assert_array_equal(
         code_values(quantized.codes, quantized.code_type), wide(rows.astype(TYPES[quantized.code_type]))
     )

@@ -23,7 +23,7 @@ def test_a_layer_runs_in_each_scheme(scheme, norm):
     q, total = qfuse.add_norm_quant(x, gamma, beta, residual=residual, scheme=scheme, norm=norm)
     np.testing.assert_array_equal(total, x + residual)
     exact = normalize(wide(x) + wide(residual), wide(gamma), wide(beta), rms=norm == "rms")
-    apart = qfuse.quantize(exact.astype(np.float32), scheme, granularity=q.granularity)
+    apart = qfuse.quantize(exact.astype(np.float32), "int8" if scheme == "int4" else scheme, granularity=q.granularity)
     assert np.isclose(values(q), values(apart), rtol=1e-5).mean() > 0.99
     y = qfuse.linear(q, weight)
     assert y.dtype == BF16
@@ -84,6 +84,41 @@ def test_gpt_oss_mxfp4_layout():
         check_wrapped(weight, blocks[2], x)
 
 
+@pytest.mark.parametrize("granularity", ["block_1x32", "block_1x64", "block_1x128", "row"])
+def test_a_checkpoints_unsigned_int4_layout(granularity):
+    random = np.random.default_rng(2)
+    groups = 1 if granularity == "row" else 384 // int(granularity[8:])
+    unsigned, zeros = random.integers(0, 16, (50, 384), np.uint8), random.integers(0, 16, (50, groups), np.int8)
+    scales = abs(normal(50, groups, dtype=np.float16))
+    codes = (unsigned[:, ::2] | unsigned[:, 1::2] << 4) ^ 0x88
+    x = qfuse.quantize(normal(7, 384), "int8_group")
+    for zero_points, offsets in [(zeros - 8, wide(zeros)), (None, np.full(zeros.shape, 8))]:
+        weight = qfuse.Quantized(codes, scales, granularity, code_type="int4", zero_points=zero_points)
+        expected = (unsigned - offsets.repeat(384 // groups, -1)) * wide(scales).repeat(384 // groups, -1)
+        np.testing.assert_array_equal(weight.dequantize(), expected)
+        assert_product(qfuse.linear(x, weight.pack()), values(x), expected)
+    with pytest.raises(ValueError, match="zero_points holds 15, but for int4 must hold -8 to 7"):
+        qfuse.Quantized(codes, scales, granularity, code_type="int4", zero_points=zeros).pack()
+
+
+def test_int4_takes_at_most_4_75_bits_a_weight():
+    weight = qfuse.quantize(normal(64, 256), "int4")
+    assert 8 * (weight.codes.nbytes + weight.scales.nbytes + weight.zero_points.nbytes) == 4.75 * 64 * 256
+    assert 8 * weight.pack().nbytes <= 4.75 * 64 * 256
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int4", "mxfp8_ceil"])
+def test_a_rotated_layer_is_near_the_float_one_and_survives_pickling(scheme):
+    x, gamma, w = normal(5, 200), abs(normal(200)), normal(30, 200)
+    weight = pickle.loads(pickle.dumps(qfuse.quantize(w, scheme, rotate=True)))
+    q, _ = qfuse.add_norm_quant(x, gamma, scheme=scheme, rotate=True)
+    assert q.rotated and weight.rotated
+    y, exact = qfuse.linear(q, weight), normalize(wide(x), wide(gamma)) @ w.T
+    assert_product(y, values(q), values(weight))
+    assert np.linalg.norm(y - exact) < 0.1 * np.linalg.norm(exact)
+    assert np.linalg.norm(weight.dequantize() - w) < 0.1 * np.linalg.norm(w) < np.linalg.norm(values(weight) - w)
+
+
 ROWS = normal(4, 8)
 Q = qfuse.quantize(ROWS, "int8")
 
@@ -98,7 +133,14 @@ Q = qfuse.quantize(ROWS, "int8")
         (ValueError, "values has strides", lambda: qfuse.quantize(ROWS[::-1], "int8")),
         (ValueError, "whole elements", lambda: qfuse.quantize(np.zeros(4, "f4,i1")["f0"], "int8")),
         (ValueError, "values has 9 dimensions", lambda: qfuse.quantize(np.ones((1,) * 9, np.float32), "int8")),
-        (ValueError, "scheme is 'int4'.*'mxfp4'", lambda: qfuse.quantize(ROWS, "int4")),
+        (ValueError, "scheme is 'int3'.*'mxfp4'", lambda: qfuse.quantize(ROWS, "int3")),
+        (ValueError, "rotate is 'no'", lambda: qfuse.quantize(ROWS, "int8", rotate="no")),
+        (
+            ValueError,
+            "x is rotated and weight is not",
+            lambda: qfuse.linear(qfuse.quantize(ROWS, "int8", rotate=True), Q),
+        ),
+        (ValueError, "int8 codes with granularity block_1x32", lambda: qfuse.linear(Q, qfuse.quantize(ROWS, "int4"))),
         (ValueError, "for 4-bit codes an even one", lambda: qfuse.quantize(ROWS[:, :7], "mxfp4")),
         (ValueError, "code_type is None", lambda: qfuse.Quantized(Q.codes.view(np.uint8), Q.scales, "row")),
         (TypeError, "weight is a ndarray", lambda: qfuse.linear(Q, ROWS)),

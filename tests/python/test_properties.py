@@ -9,6 +9,7 @@ import qfuse
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=400)
 FLOATS = [np.float32, np.float16, BF16]
+FOUR_BITS = ("mxfp4", "int4")
 schemes = st.sampled_from(qfuse.SCHEMES)
 shapes = st.lists(st.sampled_from([2, 1, 3, 6, 34, 0]), max_size=3).map(tuple)
 
@@ -49,7 +50,7 @@ def test_quantize(data, shape, dtype, scheme):
     plain = normal(shape, dtype)
     odd = data.draw(relaid(plain))
     result = outcome(lambda: qfuse.quantize(odd, scheme))
-    fits = len(shape) >= (2 if scheme == "fp8_block" else 1) and (scheme != "mxfp4" or shape[-1] % 2 == 0)
+    fits = len(shape) >= (2 if scheme == "fp8_block" else 1) and (scheme not in FOUR_BITS or shape[-1] % 2 == 0)
     assert (result is not None) == (dtype in FLOATS and fits and not runs_backwards(odd))
     if result is not None:
         np.testing.assert_array_equal(values(result), values(qfuse.quantize(plain, scheme)))
@@ -59,18 +60,18 @@ def test_quantize(data, shape, dtype, scheme):
 @seeded
 @given(st.data(), shapes, st.sampled_from([2, 34, 130]), st.integers(1, 20), schemes, st.sampled_from(FLOATS))
 def test_linear(data, rows, k, n, scheme, dtype):
-    def odd(shape, granularity=None):
+    def odd(shape, scheme, granularity=None):
         q = qfuse.quantize(normal(shape, np.float32), scheme, granularity=granularity)
-        return qfuse.Quantized(
-            data.draw(relaid(q.codes)), data.draw(relaid(q.scales)), q.granularity, code_type=q.code_type
-        )
+        codes, scales = data.draw(relaid(q.codes)), data.draw(relaid(q.scales))
+        return qfuse.Quantized(codes, scales, q.granularity, code_type=q.code_type, zero_points=q.zero_points)
 
-    x, weight = odd((*rows, k), "block_1x128" if scheme == "fp8_block" else None), odd((n, k))
+    x = odd((*rows, k), "int8_group" if scheme == "int4" else scheme, "block_1x128" if scheme == "fp8_block" else None)
+    weight = odd((n, k), scheme)
     out = data.draw(relaid(np.full((*rows, n), 7, dtype)))
     if outcome(lambda: qfuse.linear(x, weight, out=out)) is None:
         assert (out == 7).all()
         assert (
-            scheme == "mxfp4"
+            scheme in FOUR_BITS
             or 1 not in weight.codes.strides
             or runs_backwards(x.codes, x.scales, weight.codes, weight.scales, out)
         )

@@ -22,7 +22,7 @@ MatmulCase pick_case() {
   MatmulCase given{.mode = modes()[pick(0, std::ssize(modes()) - 1)], .rows = {pick(1, pick_from<int>({3, 20, 140}))}};
   if (pick(0, 3) == 0) given.rows = {pick(1, 3), given.rows[0]};
   given.k = pick(1, pick_from<int>({10, 300}));
-  if (given.mode.x.type == e2m1 || given.mode.weight.type == e2m1) given.k += given.k % 2;
+  if (given.mode.has_4_bits()) given.k += given.k % 2;
   given.n = pick(1, pick_from<int>({10, 300}));
   given.output = pick_from<DataType>({bfloat16, float16, float32});
   given.exchange = pick_from<Exchange>({Exchange::plain, Exchange::int8, Exchange::fp8});

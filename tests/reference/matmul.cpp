@@ -9,12 +9,14 @@ using Floats = std::vector<float>;
 
 bool scales_follow_the_sum(const Quantized& operand) { return operand.granularity <= Granularity::row; }
 
-// The codes, times those scales that belong inside the sum.
+// The codes less their zero points, times those scales that belong inside the sum.
 Array factors_of(const Quantized& operand) {
   Array factors = operand.codes;
-  if (scales_follow_the_sum(operand)) return factors;
-  for (int64_t row = 0; row < factors.rows(); ++row) {
-    for (int64_t k = 0; k < factors.columns(); ++k) factors.at(row, k) *= operand.scale_at(row, k);
+  const bool scaled = !scales_follow_the_sum(operand);
+  for (int64_t row = 0; (scaled || operand.zero_points) && row < factors.rows(); ++row) {
+    for (int64_t k = 0; k < factors.columns(); ++k)
+      factors.at(row, k) =
+          (factors.at(row, k) - operand.zero_point_at(row, k)) * (scaled ? operand.scale_at(row, k) : 1);
   }
   return factors;
 }
@@ -58,25 +60,37 @@ Floats contribution(const Partial& partial, const Exchange& exchange) {
 Estimates product(const Layer& layer) {
   const Array x = factors_of(layer.x);
   const Array weight = factors_of(layer.weight);
-  const bool integer = x.type == DataType::int8;
+  const bool integer = x.type == DataType::int8 && scales_follow_the_sum(layer.x);
+  const bool in_groups = x.type == DataType::int8 && !integer;
   const int64_t depth = x.columns();
   Estimates result;
   for (int64_t row = 0; row < x.rows(); ++row) {
     for (int64_t column = 0; column < weight.rows(); ++column) {
-      double sum = layer.bias ? layer.bias->values[column] : 0;
-      double sizes = std::abs(sum);
+      const double bias = layer.bias ? layer.bias->values[column] : 0;
       const double* left = &x.values[row * depth];
       const double* right = &weight.values[column * depth];
-      for (int64_t k = 0; k < depth; ++k) {
-        sum += left[k] * right[k];
-        sizes += std::abs(left[k] * right[k]);
+      double sum = 0;
+      double sizes = std::abs(bias);
+      // Groups of integers are summed exactly, and then added in fp32 one after the other.
+      const int64_t length = in_groups ? 32 : depth;
+      for (int64_t first = 0; first < depth; first += length) {
+        double part = 0;
+        for (int64_t k = first; k < std::min(first + length, depth); ++k) {
+          part += left[k] * right[k];
+          if (!in_groups) sizes += std::abs(left[k] * right[k]);
+        }
+        if (in_groups) sizes += std::abs(part);
+        sum = in_groups ? static_cast<float>(sum + part) : part;
       }
+      sum += bias;
       if (integer) sum = rounded(DataType::int32, sum);
       const float column_scale = outer_scale(layer.weight, column);
       const float row_scale = outer_scale(layer.x, row);
       result.values.push_back(static_cast<float>(sum) * column_scale * row_scale);
-      // Any order of k additions, and up to eight other roundings here and in the kernel.
-      const double roundings = integer ? 0 : static_cast<double>(depth + 8);
+      // Any order of k additions, or one for each group on either side, and up to eight other roundings here and in the
+      // kernel.
+      const int64_t additions = in_groups ? 2 * parts_of(depth, 32) : depth;
+      const double roundings = integer ? 0 : static_cast<double>(additions + 8);
       result.bounds.push_back(roundings * kRoundingError * sizes * std::abs(column_scale * row_scale));
     }
   }

@@ -33,7 +33,7 @@ struct Partial {
 
 Array all_reduce(const std::vector<Partial>& ranks, const Exchange& exchange);
 
-// Exact for int8, and for floats whose sums need no rounding.
+// Exact for int8, for floats whose sums need no rounding, and for groups whose scales are powers of two.
 Array matmul_all_reduce(const std::vector<Layer>& ranks, const Exchange& exchange);
 
 }  // namespace reference

@@ -68,12 +68,14 @@ uint64_t hifloat_code(double value) {
   return nearest->second | (value < 0 && nearest->second != 0 ? 0x80 : 0);
 }
 
-bool is_signed_integer(DataType type) { return type == int8 || type == int16 || type == int32 || type == int64; }
+bool is_signed_integer(DataType type) {
+  return type == int4 || type == int8 || type == int16 || type == int32 || type == int64;
+}
 
 }  // namespace
 
 int bit_count(DataType type) {
-  static constexpr std::array kBits{32, 16, 16, 64, 8, 16, 32, 64, 8, 16, 32, 64, 8, 8, 8, 4, 8};
+  static constexpr std::array kBits{32, 16, 16, 64, 8, 16, 32, 64, 8, 16, 32, 64, 8, 8, 8, 4, 8, 4};
   return kBits.at(static_cast<size_t>(type));
 }
 
@@ -97,7 +99,8 @@ uint64_t code_of(DataType type, double value) {
   if (type == hifloat8) return hifloat_code(value);
   if (type == e8m0) return std::isnan(value) ? 255 : std::ilogb(value) + 127;
   if (type == float64) return std::bit_cast<uint64_t>(value);
-  if (type == int8) value = std::isnan(value) ? 0 : std::clamp(value, -128.0, 127.0);
+  const auto limit = static_cast<double>(sign);
+  if (type == int8 || type == int4) value = std::isnan(value) ? 0 : std::clamp(value, -limit, limit - 1);
   return static_cast<uint64_t>(std::llrint(value)) & (2 * sign - 1);
 }
 

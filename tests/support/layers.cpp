@@ -2,13 +2,15 @@
 
 #include <cmath>
 
+#include "support/devices.h"
+
 namespace support {
 namespace {
 
 using enum DataType;
 using enum qfuse::Granularity;
 
-constexpr std::array<Mode, 24> kModes{{
+constexpr std::array<Mode, 32> kModes{{
     {"int8 channel", {int8, tensor}, {int8, row}, true},
     {"int8 token", {int8, row}, {int8, row}, true},
     {"int8 token, one weight scale", {int8, row}, {int8, tensor}, true},
@@ -33,28 +35,39 @@ constexpr std::array<Mode, 24> kModes{{
     {"bf16 x blocks", {bfloat16, tensor}, {e4m3, block_128x128}, false},
     {"bf16 x mxfp8", {bfloat16, tensor}, {e5m2, mx}, false},
     {"bf16 x mxfp4", {bfloat16, tensor}, {e2m1, mx}, false},
+    {"int4", Scheme::int8_group, Scheme::int4, false, true},
+    {"int4 in 64s, fp16 scales", Scheme::int8_group, {int4, block_1x64}, false, false, float16},
+    {"int4 in 128s", Scheme::int8_group, {int4, block_1x128}, false, true},
+    {"int4 rows", Scheme::int8_group, {int4, row}, false, true, float32},
+    {"int8 groups", Scheme::int8_group, Scheme::int8_group, false},
+    {"int8 groups x int8 rows", Scheme::int8_group, Scheme::int8, false},
+    {"int8 groups, zero points", Scheme::int8_group, Scheme::int8_group, false, true, bfloat16},
+    {"int8 groups x mxfp4", Scheme::int8_group, Scheme::mxfp4, false},
 }};
 
 Array random_codes(Random& random, DataType type, const Dims& shape, Values values) {
   if (values == Values::any && type == bfloat16) return random.normal(type, shape);
   // Every float type holds FP4's values.
-  Array codes = random.any_codes(values == Values::any || type == int8 ? type : e2m1, shape);
+  Array codes = random.any_codes(values == Values::any || type == int8 || type == int4 ? type : e2m1, shape);
   codes.type = type;
   return codes;
 }
 
 // Scales are such that a summable product is near the square root of k.
-reference::Quantized random_operand(Random& random, const Dims& shape, Scheme scheme, Values values) {
+reference::Quantized random_operand(Random& random, const Dims& shape, Scheme scheme, Values values,
+                                    std::optional<DataType> scale_type = {}) {
   reference::Quantized operand(shape, scheme);
+  operand.scales.type = scale_type.value_or(operand.scales.type);
   operand.codes = random_codes(random, scheme.type, shape, values);
   Array& scales = operand.scales;
   if (scheme.granularity == mx && values == Values::any) {
     scales = random.powers_of_two(e8m0, scales.shape, -12, 12);
   } else if (scheme.granularity > row && values == Values::summable) {
-    scales = random.powers_of_two(scales.type, scales.shape, -2, -1);
+    scales =
+        random.powers_of_two(scales.type, scales.shape, scheme.type == int8 ? -7 : -2, scheme.type == int8 ? -6 : -1);
   } else {
     const double unit = scheme.type == int8 ? 1.0 / 74 : 1.0 / 3;
-    scales = random.uniform(float32, scales.shape, unit / 2, unit * 1.5);
+    scales = random.uniform(scales.type, scales.shape, unit / 2, unit * 1.5);
   }
   const bool padded = scheme.granularity == mx && reference::parts_of(shape.back(), 32) < scales.columns();
   for (int64_t i = 0; padded && i < scales.rows(); ++i) scales.at(i, scales.columns() - 1) = NAN;
@@ -68,7 +81,10 @@ Dims followed_by(Dims shape, int64_t last) {
 
 }  // namespace
 
-std::span<const Mode> modes() { return kModes; }
+std::span<const Mode> modes() {
+  return {kModes.begin(),
+          test_device() == qfuse::Device{} ? kModes.end() : std::ranges::find_if(kModes, &Mode::in_groups)};
+}
 
 const Mode& mode_named(std::string_view name) {
   return kModes.at(std::ranges::find(kModes, name, &Mode::name) - kModes.begin());
@@ -77,7 +93,12 @@ const Mode& mode_named(std::string_view name) {
 Layer MatmulCase::layer(int rank) const {
   Random random(seed * 1000 + rank);
   Layer result{random_operand(random, followed_by(rows, k), mode.x, values),
-               random_operand(random, {n, k}, mode.weight, values)};
+               random_operand(random, {n, k}, mode.weight, values, mode.weight_scale_type)};
+  result.weight.zero_points.reset();
+  if (mode.zero_points) {
+    result.weight.zero_points = random.any_codes(mode.weight.type, result.weight.scales.shape);
+    result.weight.zero_points->type = int8;
+  }
   if (mode.x.granularity == tensor && (mode.in_cann || mode.x.type == bfloat16)) {
     result.x.scales.values = {1};
     // So that they fit each of the types that CANN takes in its channel modes.

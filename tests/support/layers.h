@@ -19,12 +19,19 @@ struct Mode {
   Scheme x;
   Scheme weight;
   bool in_cann;
+  bool zero_points = false;
+  std::optional<DataType> weight_scale_type{};
 
-  [[nodiscard]] bool integer() const { return x.type == DataType::int8; }
+  [[nodiscard]] bool in_groups() const { return x == Scheme::int8_group; }
+  [[nodiscard]] bool integer() const { return x.type == DataType::int8 && !in_groups(); }
+  [[nodiscard]] bool has_4_bits() const {
+    return std::min(reference::bit_count(x.type), reference::bit_count(weight.type)) == 4;
+  }
   [[nodiscard]] bool mx() const { return weight.granularity == qfuse::Granularity::mx; }
   [[nodiscard]] bool blocks() const { return weight.granularity == qfuse::Granularity::block_128x128; }
 };
 
+// Those that the device under test has.
 std::span<const Mode> modes();
 const Mode& mode_named(std::string_view name);
 

@@ -16,7 +16,7 @@ Dims strides_for(const Dims& shape, Layout layout, DataType type) {
   const int last = shape.size() - 1;
   const bool gaps = layout == Layout::padded || layout == Layout::scattered;
   Dims strides = shape;
-  int64_t step = layout == Layout::scattered && type != DataType::e2m1 ? 2 : 1;
+  int64_t step = layout == Layout::scattered && reference::bit_count(type) >= 8 ? 2 : 1;
   for (int place = last; place >= 0; --place) {
     const bool exchanged = layout == Layout::transposed && last > 0 && place >= last - 1;
     const int axis = exchanged ? 2 * last - 1 - place : place;
@@ -88,7 +88,12 @@ std::optional<View> Tensors::add(const std::optional<Array>& array, Layout layou
 }
 
 qfuse::Quantized Tensors::add(const reference::Quantized& quantized, Layout codes, Layout scales) {
-  return {add(quantized.codes, codes), add(quantized.scales, scales), quantized.granularity};
+  return {.codes = add(quantized.codes, codes),
+          .scales = add(quantized.scales, scales),
+          .granularity = quantized.granularity,
+          .zero_points = add(quantized.zero_points, scales),
+          .ceil_scales = quantized.ceil_scales,
+          .rotated = quantized.rotated};
 }
 
 void write(const View& view, const Array& array) {
@@ -111,10 +116,11 @@ Array read(const View& view) {
 }
 
 reference::Quantized read(const qfuse::Quantized& quantized) {
-  reference::Quantized result;
+  reference::Quantized result({2, 2},
+                              {quantized.codes.type, quantized.granularity, quantized.ceil_scales, quantized.rotated});
   result.codes = read(quantized.codes);
   result.scales = read(quantized.scales);
-  result.granularity = quantized.granularity;
+  result.zero_points = quantized.zero_points ? std::optional(read(*quantized.zero_points)) : std::nullopt;
   return result;
 }
 

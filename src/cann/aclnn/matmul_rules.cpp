@@ -32,6 +32,7 @@ struct Operands {
 };
 
 constexpr int64_t kMostRows = INT32_MAX;
+constexpr int64_t kMaxDepth = UINT16_MAX;
 constexpr int64_t kMostPlainColumns = UINT16_MAX;
 
 Argument checked_activations(const Tensor& tensor, bool int8_only) {

@@ -14,6 +14,7 @@ using I32 [[gnu::vector_size(kVectorBytes)]] = int32_t;
 using U32 [[gnu::vector_size(kVectorBytes)]] = uint32_t;
 using I16 [[gnu::vector_size(kVectorBytes)]] = int16_t;
 using U16 [[gnu::vector_size(kVectorBytes)]] = uint16_t;
+using Octets [[gnu::vector_size(kVectorBytes)]] = uint8_t;
 // As many narrow elements as a vector has 32-bit lanes.
 using Halves [[gnu::vector_size(kLanes * 2)]] = uint16_t;
 using Bytes [[gnu::vector_size(kLanes)]] = uint8_t;

@@ -25,7 +25,7 @@ PackedActivations::PackedActivations(Context& context, const ProductProblem& pro
       packers_(kernel.row_packers),
       kc_(kernel.kc),
       segments_(ceil_div(problem.k, kc_)),
-      group_depth_(problem.weight_groups.format.depth) {
+      group_depth_((problem.integer_groups() ? problem.activation_groups : problem.weight_groups).format.depth) {
   assert(!problem.activation_groups || problem.activation_groups.format.depth == group_depth_);
 }
 

@@ -17,26 +17,28 @@ void MatmulKernels::add(const MatmulKernel& kernel) {
   kernels_.at(count_++) = kernel;
 }
 
-const MatmulKernel& MatmulKernels::last_for(TypeSet x, DataType weight, Scaling scaling) const {
+const MatmulKernel& MatmulKernels::last_for(TypeSet x, DataType weight, EnumSet<Scaling> scalings) const {
   for (int index = count_; index-- > 0;) {
     const MatmulKernel& kernel = kernels_[index];
-    if (kernel.weight_types.contains(weight) && kernel.scalings.contains(scaling) && kernel.x_types.meets(x))
+    if (kernel.weight_types.contains(weight) && kernel.scalings.meets(scalings) && kernel.x_types.meets(x))
       return kernel;
   }
   fail(ErrorCode::unavailable, "no kernel multiplies ", listed(x), " by ", weight, " weights with these scales");
 }
 
-const MatmulKernel& MatmulKernels::find(DataType x, DataType weight, const ScaleFormat& weight_scales) const {
-  const MatmulKernel& kernel = last_for(x, weight, scaling_of(weight_scales));
-  assert(kernel.panel == find(weight, weight_scales).panel);
+const MatmulKernel& MatmulKernels::find(DataType x, const ScaleFormat& x_scales, DataType weight,
+                                        const ScaleFormat& weight_scales) const {
+  const MatmulKernel& kernel = last_for(x, weight, scaling_of(x, x_scales, weight_scales));
+  assert(kernel.panel == find(weight).panel);
   return kernel;
 }
 
-const MatmulKernel& MatmulKernels::find(DataType weight, const ScaleFormat& weight_scales) const {
-  return last_for(kCodeTypes, weight, scaling_of(weight_scales));
+const MatmulKernel& MatmulKernels::find(DataType weight) const {
+  return last_for(kCodeTypes, weight, {Scaling::none, Scaling::block, Scaling::mx, Scaling::groups});
 }
 
-Scaling scaling_of(const ScaleFormat& weight_scales) {
+Scaling scaling_of(DataType x, const ScaleFormat& x_scales, const ScaleFormat& weight_scales) {
+  if (x == DataType::int8 && x_scales.depth == kMxDepth && weight_scales.rows == 1) return Scaling::groups;
   if (!weight_scales.grouped()) return Scaling::none;
   if (weight_scales.rows % kMaxNr == 0) return Scaling::block;
   if (weight_scales == kMxScales) return Scaling::mx;

@@ -29,12 +29,13 @@ constexpr int64_t kMaxNr = 64;
 constexpr int64_t kMaxKc = 512;
 constexpr int64_t kMaxSegmentGroups = kMaxKc / kMxDepth;
 
-// How the weights' scales enter the sum. Except with `none`, each group's sum is multiplied by the product of its row's
+// How the scales enter the sum. Except with `none`, each group's sum is multiplied by the product of its row's
 // and its column's scale before it joins the total.
 enum class Scaling : uint8_t {
-  none,   // they are the same for all of k, and are applied to the finished total
-  block,  // all of a panel's columns share each scale
-  mx,     // each column has its own, in E8M0
+  none,    // they are the same for all of k, and are applied to the finished total
+  block,   // all of a panel's columns share each scale
+  mx,      // each column has its own, in E8M0
+  groups,  // the activations are int8 with a float scale for each 32, and each column has its own of any type
 };
 
 // ---- The operands of a job. Each starts at the job's first row or column, and at its first element along k.
@@ -51,11 +52,19 @@ struct PanelCodes {
   int64_t stride;  // the bytes from one stream to the next; for multiply_in_place(), from one column to the next
 };
 
+// Scales that differ between columns come as [word][nr], a word holding those of as many groups as fit.
 struct PanelScales {
   Scaling scaling;
   int64_t group_depth;
-  const float* of_blocks;     // [group]
-  const uint32_t* exponents;  // [group / 4][nr], with a byte for each of four groups; all are moderate
+  const float* of_blocks;      // [group]
+  const uint32_t* of_columns;  // E8M0 for MX weights, and with Scaling::mx all moderate; otherwise fp32 or bf16
+
+  // For Scaling::groups. The scale and the zero point for the job's i-th 32 elements are the ((first + i) >>
+  // log_sharing)-th, and so a job may start in the middle of a word.
+  const uint32_t* zero_points = nullptr;  // int8, if there are any
+  bool in_halves = false;                 // the scales are bf16
+  int log_sharing = 0;
+  int64_t first = 0;
 };
 
 struct Totals {
@@ -171,16 +180,17 @@ class MatmulKernels {
   void add(const MatmulKernel& kernel);
 
   // Both throw if no kernel takes these. The second gives any that takes the weights, for its panels.
-  [[nodiscard]] const MatmulKernel& find(DataType x, DataType weight, const ScaleFormat& weight_scales) const;
-  [[nodiscard]] const MatmulKernel& find(DataType weight, const ScaleFormat& weight_scales) const;
+  [[nodiscard]] const MatmulKernel& find(DataType x, const ScaleFormat& x_scales, DataType weight,
+                                         const ScaleFormat& weight_scales) const;
+  [[nodiscard]] const MatmulKernel& find(DataType weight) const;
 
  private:
-  [[nodiscard]] const MatmulKernel& last_for(TypeSet x, DataType weight, Scaling scaling) const;
+  [[nodiscard]] const MatmulKernel& last_for(TypeSet x, DataType weight, EnumSet<Scaling> scalings) const;
 
-  std::array<MatmulKernel, 32> kernels_{};
+  std::array<MatmulKernel, 48> kernels_{};
   int count_ = 0;
 };
 
-Scaling scaling_of(const ScaleFormat& weight_scales);
+Scaling scaling_of(DataType x, const ScaleFormat& x_scales, const ScaleFormat& weight_scales);
 
 }  // namespace qfuse::cpu

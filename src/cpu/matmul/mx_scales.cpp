@@ -1,17 +1,11 @@
 #include "cpu/matmul/mx_scales.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "cpu/matmul/blocking.h"
 #include "formats/e8m0.h"
 
 namespace qfuse::cpu {
-namespace {
-
-constexpr uint32_t kUnitWord = kUnitExponent * 0x01010101U;
-
-}  // namespace
 
 bool all_moderate(const uint32_t* exponents, int64_t depth, int64_t nr) {
   const int64_t words = ceil_div(depth, kWordBytes * kMxDepth) * nr;
@@ -33,30 +27,8 @@ bool scales_nothing(uint8_t scale, const std::byte* codes, DataType type, Range 
   return scale != formats::E8M0::kNaN;
 }
 
-void gather_exponents(const PanelPackers& packers, int64_t nr, const Matrix& codes, Range columns, Range groups,
-                      uint32_t* exponents) {
-  const int64_t stride = columns.size() > 1 ? codes.at(columns.begin + 1, 0) - codes.at(columns.begin, 0) : 0;
-  const bool regular = columns.size() == nr && codes.dense_rows();
-  int64_t word = regular && packers.transpose_words != nullptr ? groups.size() / nr * nr / kWordBytes : 0;
-  if (word > 0) packers.transpose_words(codes.at(columns.begin, groups.begin), stride, word, exponents);
-  for (exponents += word * nr; word * kWordBytes < groups.size(); ++word, exponents += nr) {
-    const Range four = groups.slice(word, kWordBytes);
-    if (regular && four.size() == kWordBytes) {
-      const std::byte* const first = codes.at(columns.begin, four.begin);
-      for (int64_t i = 0; i < nr; ++i) std::memcpy(exponents + i, first + i * stride, kWordBytes);
-      continue;
-    }
-    std::fill_n(exponents, nr, kUnitWord);
-    for (int64_t group = 0; group < four.size(); ++group) {
-      const std::byte* const first = codes.at(columns.begin, four.begin + group);
-      for (int64_t i = 0; i < columns.size(); ++i)
-        reinterpret_cast<std::byte*>(exponents + i)[group] = first[i * stride];
-    }
-  }
-}
-
 void multiply_with_extreme_scales(const MatmulKernel& kernel, const PanelJob& job, DataType weight_type, float* sums) {
-  static constexpr auto kUnitScales = [] {
+  static constexpr auto kUnitRowScales = [] {
     std::array<float, kMaxMc * kMaxSegmentGroups> scales{};
     scales.fill(1);
     return scales;
@@ -70,7 +42,7 @@ void multiply_with_extreme_scales(const MatmulKernel& kernel, const PanelJob& jo
     Prefetcher idle;
     kernel.multiply({.rows = job.rows,
                      .depth = depths.size(),
-                     .x = {job.x.codes + kernel.row_packers.offset(0, depths.begin), kUnitScales.data(),
+                     .x = {job.x.codes + kernel.row_packers.offset(0, depths.begin), kUnitRowScales.data(),
                            job.x.starts == nullptr ? nullptr : job.x.starts + group, job.x.rows_per_segment},
                      .weights = {job.weights.start + skipped_bytes, job.weights.stride},
                      .scales = {Scaling::mx, kMxDepth, job.scales.of_blocks, unit_exponents.data()},
@@ -82,7 +54,7 @@ void multiply_with_extreme_scales(const MatmulKernel& kernel, const PanelJob& jo
     // A float times two powers of two is exact in a double.
     std::array<double, kMaxNr> column_scales{};
     for (int64_t i = 0; i < nr; ++i) {
-      column_scales[i] = formats::E8M0::decode(job.scales.exponents[group / 4 * nr + i] >> (8 * (group % 4)));
+      column_scales[i] = formats::E8M0::decode(job.scales.of_columns[group / 4 * nr + i] >> (8 * (group % 4)));
     }
     for (int64_t row = 0; row < job.rows; ++row) {
       auto* const totals = reinterpret_cast<float*>(job.totals.values + row * job.totals.stride);

@@ -5,12 +5,12 @@
 // normal, so the slower way for the others gives the same bits.
 #pragma once
 
-#include "core/matrix.h"
 #include "cpu/matmul/kernels.h"
 
 namespace qfuse::cpu {
 
 constexpr uint8_t kUnitExponent = 127;
+constexpr uint32_t kUnitWord = kUnitExponent * 0x01010101U;
 
 // A group's sum is zero, or lies between 2^-32 and 2^37 in size.
 constexpr bool is_moderate(uint8_t code) {
@@ -24,10 +24,6 @@ bool all_moderate(const uint32_t* exponents, int64_t depth, int64_t nr);
 // True if the group's codes are all zero and its scale is no NaN, so that any other scale will do. Quantizers give such
 // a group the smallest scale, which should not slow all the others down.
 bool scales_nothing(uint8_t scale, const std::byte* codes, DataType type, Range group);
-
-// From the rows `columns` of `codes` to a panel's exponents. What is missing becomes a scale of 1.
-void gather_exponents(const PanelPackers& packers, int64_t nr, const Matrix& codes, Range columns, Range groups,
-                      uint32_t* exponents);
 
 // For scales of any size: sums each group by itself, and scales it in a wider type. The job lies within one segment,
 // and `sums` has room for nr columns of its rows.

@@ -91,7 +91,8 @@ class Product::Task {
 
   void prefetch(Range strip, Range depths) {
     if (blocking_.prefetch_pace > 0) ahead_ = Prefetcher(weights_.runs_of(strip, depths), blocking_.prefetch_pace);
-    weights_.fetch_scales(strip, depths);
+    // The kernels for groups fetch their scales as they go.
+    if (product_.scaling_ == Scaling::mx) weights_.fetch_scales(strip, depths);
   }
 
   // Takes as much of a window as the kernel can read where it is, and returns the depth that it has reached.
@@ -103,7 +104,7 @@ class Product::Task {
     const PanelCodes codes =
         packed ? weights_.codes(panel, depths, scratch_.panel, ahead_) : weights_.in_place(panel.begin, depths.begin);
     const PanelJob job = job_for(panel, depths, codes, totals);
-    if (has_extreme_scales(job)) return window.begin;
+    if (has_extreme_scales(job, panel, depths)) return window.begin;
     packed ? kernel_.multiply(job, ahead_) : kernel_.multiply_in_place(job);
     poll();
     return depths.end;
@@ -117,7 +118,7 @@ class Product::Task {
         const Range panel = strip.slice(index, nr_);
         const PanelJob job =
             job_for(panel, depths, weights_.codes(panel, depths, scratch_.panel, ahead_), totals + index * nr_);
-        if (has_extreme_scales(job)) {
+        if (has_extreme_scales(job, panel, depths)) {
           multiply_with_extreme_scales(kernel_, job, problem_.weights.type, scratch_.group_sums.data());
         } else {
           kernel_.multiply(job, ahead_);
@@ -132,15 +133,18 @@ class Product::Task {
             .depth = depths.size(),
             .x = activations_.at(rows_.begin, depths.begin),
             .weights = codes,
-            .scales = weights_.scales(panel, depths, scratch_.panel),
+            .scales = weights_.scales(product_.scaling_, panel, depths, scratch_.panel),
             .totals = {totals, totals_stride_, depths.begin == 0},
             .table = &table_,
             .spare = reinterpret_cast<uint32_t*>(scratch_.panel.spare.data())};
   }
 
-  [[nodiscard]] bool has_extreme_scales(const PanelJob& job) const {
-    return job.scales.scaling == Scaling::mx &&
-           !(activations_.scales_are_moderate() && all_moderate(job.scales.exponents, job.depth, nr_));
+  bool has_extreme_scales(const PanelJob& job, Range panel, Range depths) {
+    if (job.scales.scaling != Scaling::mx) return false;
+    if (!activations_.scales_are_moderate()) return true;
+    if (all_moderate(job.scales.of_columns, job.depth, nr_)) return false;
+    // Packing has done this already.
+    return weights_.order() == WeightOrder::packed || !weights_.moderate(panel, depths, scratch_.panel.scales.data());
   }
 
   void finish(Range tile) {
@@ -185,7 +189,8 @@ class Product::Task {
 };
 
 const MatmulKernel& kernel_for(const Kernels& kernels, const ProductProblem& problem) {
-  return kernels.matmuls.find(problem.activations.type(), problem.weights.type, problem.weight_groups.format);
+  return kernels.matmuls.find(problem.activations.type(), problem.activation_groups.format, problem.weights.type,
+                              problem.weight_groups.format);
 }
 
 Product::Product(Context& context, const ProductProblem& problem, const MatmulKernel& kernel)
@@ -193,7 +198,9 @@ Product::Product(Context& context, const ProductProblem& problem, const MatmulKe
       problem_(problem),
       kernel_(kernel),
       activations_(context, problem, kernel),
-      weights_(context.kernels(), kernel, problem) {}
+      weights_(context.kernels(), kernel, problem),
+      scaling_(scaling_of(problem.activations.type(), problem.activation_groups.format, problem.weight_groups.format)) {
+}
 
 int64_t Product::scratch_bytes(Context& context, const ProductProblem& problem, const MatmulKernel& kernel,
                                int64_t rows) {

@@ -39,6 +39,7 @@ class Product {
   const MatmulKernel& kernel_;
   PackedActivations activations_;
   WeightPanels weights_;
+  Scaling scaling_;
 };
 
 }  // namespace qfuse::cpu

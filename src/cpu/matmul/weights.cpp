@@ -12,8 +12,11 @@ namespace {
 
 using formats::Nz;
 
-// The elements along k that a word of MX scales covers.
-constexpr int64_t kExponentWordDepth = kWordBytes * kMxDepth;
+constexpr auto kUnitScales = [] {
+  std::array<uint32_t, kMaxNr> words{};
+  words.fill(std::bit_cast<uint32_t>(1.0F));
+  return words;
+}();
 
 WeightOrder order_of(const Weights& weights) {
   if (weights.layout == Weights::Layout::packed) return WeightOrder::packed;
@@ -38,11 +41,12 @@ int64_t packed_column_bytes_of(const ProductProblem& problem, const PanelLayout&
 
 Buffer pack_weights(Context& context, const ProductProblem& problem) {
   const Kernels& kernels = context.kernels();
-  const WeightPanels source(kernels, kernels.matmuls.find(problem.weights.type, problem.weight_groups.format), problem);
+  const WeightPanels source(kernels, kernels.matmuls.find(problem.weights.type), problem);
   const int64_t nr = source.layout_.nr;
   const int64_t panels = ceil_div(problem.n, nr);
-  const bool mx = source.scaling_ == Scaling::mx;
-  Buffer packed(source.exponents_offset(mx ? panels * nr : 0, 0));
+  const ScaleFormat& format = problem.weight_groups.format;
+  Buffer packed(source.zero_points_offset(format.zero_points ? panels * nr : 0, 0));
+  const auto words_at = [&](int64_t offset) { return reinterpret_cast<uint32_t*>(packed.data() + offset); };
 
   context.run_over({0, panels}, nr * problem.k, [&](Range share, const Worker& worker) {
     auto& scratch = worker.scratch<PanelScratch>();
@@ -53,9 +57,13 @@ Buffer pack_weights(Context& context, const ProductProblem& problem) {
         const Range depths = Range{0, problem.k}.slice(step, kMaxKc);
         source.make_panel(columns, depths, packed.data() + source.codes_offset(columns.begin, depths.begin),
                           source.packed_stream_stride(), scratch.spare.data(), idle);
-        if (!mx) continue;
-        std::byte* const exponents = packed.data() + source.exponents_offset(columns.begin, depths.begin);
-        source.make_exponents(columns, depths, reinterpret_cast<uint32_t*>(exponents));
+        if (has_column_groups(format)) {
+          uint32_t* const scales = words_at(source.scales_offset(columns.begin, depths.begin));
+          source.make_scales(columns, depths, scales);
+          if (format.exponents()) source.moderate(columns, depths, scales);
+        }
+        if (format.zero_points)
+          source.make_zero_points(columns, depths, words_at(source.zero_points_offset(columns.begin, depths.begin)));
       }
     }
   });
@@ -64,12 +72,10 @@ Buffer pack_weights(Context& context, const ProductProblem& problem) {
 
 WeightPanels::WeightPanels(const Kernels& kernels, const MatmulKernel& kernel, const ProductProblem& problem)
     : kernels_(kernels),
-      layout_(kernel.panel),
-      packers_(kernel.panel_packers),
+      kernel_(kernel),
       problem_(problem),
       weights_(problem.weights),
       order_(order_of(weights_)),
-      scaling_(scaling_of(problem.weight_groups.format)),
       line_stride_(line_stride_of(problem)),
       packed_column_bytes_(packed_column_bytes_of(problem, layout_)) {}
 
@@ -82,19 +88,56 @@ PanelCodes WeightPanels::codes(Range columns, Range depths, PanelScratch& scratc
   return {scratch.codes.data(), stream_stride};
 }
 
-PanelScales WeightPanels::scales(Range columns, Range depths, PanelScratch& scratch) const {
-  assert(depths.size() <= kMaxKw);
-  const GroupScales& groups = problem_.weight_groups;
-  PanelScales scales{scaling_, groups.format.depth, scratch.block_scales.data(), scratch.exponents.data()};
-  if (scaling_ == Scaling::block) {
-    read_floats(kernels_, groups.values, columns.begin / kBlockSide, groups.groups_of(depths),
+PanelScales WeightPanels::scales(Scaling scaling, Range columns, Range depths, PanelScratch& scratch) const {
+  assert(depths.size() <= (scaling == Scaling::groups && !is_packed() ? kMaxKc : kMaxKw));
+  const ScaleFormat& format = groups_.format;
+  PanelScales scales{scaling, format.depth, scratch.block_scales.data(), scratch.scales.data()};
+  if (scaling == Scaling::none) return scales;
+  if (scaling == Scaling::block) {
+    read_floats(kernels_, groups_.values, columns.begin / kBlockSide, groups_.groups_of(depths),
                 scratch.block_scales.data());
-  } else if (scaling_ == Scaling::mx && is_packed()) {
-    scales.exponents = reinterpret_cast<const uint32_t*>(weights_.data + exponents_offset(columns.begin, depths.begin));
-  } else if (scaling_ == Scaling::mx) {
-    make_exponents(columns, depths, scratch.exponents.data());
+    return scales;
   }
+
+  // A job's first scale starts a word with Scaling::mx, but need not otherwise.
+  const int64_t origin = is_packed() && scaling == Scaling::groups ? 0 : depths.begin;
+  if (!format.grouped()) {
+    scales.of_columns = kUnitScales.data();
+  } else if (is_packed()) {
+    scales.of_columns = packed_words(scales_offset(columns.begin, origin));
+  } else {
+    make_scales(columns, depths, scratch.scales.data());
+  }
+  if (format.zero_points) {
+    if (!is_packed()) make_zero_points(columns, depths, scratch.zero_points.data());
+    scales.zero_points = is_packed() ? packed_words(zero_points_offset(columns.begin, 0)) : scratch.zero_points.data();
+  }
+  scales.in_halves = format.type == DataType::bfloat16;
+  scales.log_sharing = format.grouped() ? std::countr_zero(static_cast<uint64_t>(format.depth / kMxDepth)) : 63;
+  scales.first = (depths.begin - origin) / kMxDepth;
   return scales;
+}
+
+bool WeightPanels::moderate(Range columns, Range depths, uint32_t* exponents) const {
+  if (all_moderate(exponents, depths.size(), layout_.nr)) return true;
+  bool all = true;
+  for (int64_t index = 0; index * kMxDepth < depths.size(); ++index) {
+    const Range group = depths.slice(index, kMxDepth);
+    for (int64_t column = columns.begin; column < columns.end; ++column) {
+      uint32_t* const word = exponents + index / kWordBytes * layout_.nr + (column - columns.begin);
+      uint8_t& scale = reinterpret_cast<uint8_t*>(word)[index % kWordBytes];
+      if (is_moderate(scale)) continue;
+      const Patch patch = patch_of({column, column + 1}, group);
+      std::array<std::byte, kMxDepth> codes;
+      copy_padded(patch, patch.lines.size(), patch.bytes.size(), codes.data());
+      if (scales_nothing(scale, codes.data(), weights_.type, {0, group.size()})) {
+        scale = kUnitExponent;
+      } else {
+        all = false;
+      }
+    }
+  }
+  return all;
 }
 
 PanelCodes WeightPanels::in_place(int64_t column, int64_t depth) const {
@@ -125,13 +168,11 @@ Runs WeightPanels::runs_of(Range columns, Range depths) const {
 }
 
 void WeightPanels::fetch_scales(Range columns, Range depths) const {
-  if (scaling_ != Scaling::mx) return;
-  const GroupScales& scales = problem_.weight_groups;
   const int64_t together = is_packed() ? layout_.nr : 1;
-  const Range groups = scales.groups_of(depths);
+  const Range groups = groups_.groups_of(depths);
   for (int64_t column = columns.begin; column < columns.end; column += together) {
     const std::byte* const start =
-        is_packed() ? weights_.data + exponents_offset(column, depths.begin) : scales.values.at(column, groups.begin);
+        is_packed() ? weights_.data + scales_offset(column, depths.begin) : groups_.values.at(column, groups.begin);
     for (int64_t byte = 0; byte < groups.size() * together; byte += kCacheLine) fetch_into_l2(start + byte);
   }
 }
@@ -140,9 +181,19 @@ int64_t WeightPanels::codes_offset(int64_t column, int64_t depth) const {
   return column * packed_column_bytes_ + bytes_of(weights_.type, depth) * layout_.stream_columns();
 }
 
-int64_t WeightPanels::exponents_offset(int64_t column, int64_t depth) const {
-  const int64_t words = column * ceil_div(problem_.k, kExponentWordDepth) + depth / kExponentWordDepth * layout_.nr;
-  return codes_offset(round_up(problem_.n, layout_.nr), 0) + words * kWordBytes;
+int64_t WeightPanels::scales_offset(int64_t column, int64_t depth) const {
+  const int64_t start = codes_offset(round_up(problem_.n, layout_.nr), 0);
+  if (!has_column_groups(groups_.format)) return start;
+  const auto words_to = [&](int64_t end) {
+    return words_for(groups_.format.type, ceil_div(end, groups_.format.depth));
+  };
+  return start + (column * words_to(problem_.k) + words_to(depth) * layout_.nr) * kWordBytes;
+}
+
+int64_t WeightPanels::zero_points_offset(int64_t column, int64_t depth) const {
+  const int64_t words = column * words_for(DataType::int8, groups_.groups_of({0, problem_.k}).end) +
+                        words_for(DataType::int8, groups_.groups_of({depth, depth}).begin) * layout_.nr;
+  return scales_offset(round_up(problem_.n, layout_.nr), 0) + words * kWordBytes;
 }
 
 WeightPanels::Patch WeightPanels::patch_of(Range columns, Range depths) const {
@@ -160,7 +211,7 @@ const std::byte* WeightPanels::start_of(const Patch& patch) const {
 // A packer takes only whole panels, so one at a ragged edge is padded first.
 void WeightPanels::make_panel(Range columns, Range depths, std::byte* panel, int64_t stream_stride, std::byte* spare,
                               Prefetcher& ahead) const {
-  PackPanel* const pack = weights_.transposed ? packers_.from_nk : packers_.from_kn;
+  PackPanel* const pack = weights_.transposed ? kernel_.panel_packers.from_nk : kernel_.panel_packers.from_kn;
   const Patch patch = patch_of(columns, depths);
   const int64_t bytes = bytes_of(weights_.type, depths.size());
   const int64_t padded = round_up(bytes, layout_.padding);
@@ -196,9 +247,13 @@ void WeightPanels::copy_padded(const Patch& patch, int64_t lines, int64_t line_b
   }
 }
 
-void WeightPanels::make_exponents(Range columns, Range depths, uint32_t* exponents) const {
-  const GroupScales& groups = problem_.weight_groups;
-  gather_exponents(packers_, layout_.nr, groups.values, columns, groups.groups_of(depths), exponents);
+void WeightPanels::make_scales(Range columns, Range depths, uint32_t* words) const {
+  const uint32_t filler = groups_.format.exponents() ? kUnitWord : 0;
+  gather_words(kernels_, kernel_, groups_.values, columns, groups_.groups_of(depths), filler, words);
+}
+
+void WeightPanels::make_zero_points(Range columns, Range depths, uint32_t* words) const {
+  gather_words(kernels_, kernel_, problem_.weight_zero_points, columns, groups_.groups_of(depths), 0, words);
 }
 
 }  // namespace qfuse::cpu

@@ -1,10 +1,12 @@
 // Gives a kernel the weights a panel at a time, in whichever layout they have. Nothing is kept between calls.
 //
-// A packed weight is a panel of all k for each nr columns, and after those the same for any MX scales.
+// A packed weight is a panel of all k for each nr columns, and after those the same for any scales that differ
+// between columns, and for any zero points.
 #pragma once
 
 #include "cpu/context.h"
 #include "cpu/matmul/blocking.h"
+#include "cpu/matmul/column_words.h"
 #include "problem/matmul.h"
 
 namespace qfuse::cpu {
@@ -16,7 +18,8 @@ Buffer pack_weights(Context& context, const ProductProblem& problem);
 struct PanelScratch {
   ScratchArray<std::byte, kMaxKc * kMaxNr> codes;
   ScratchArray<std::byte, kMaxKc * kMaxNr> spare;
-  ScratchArray<uint32_t, kMaxKw / kMxDepth / kWordBytes * kMaxNr> exponents;
+  ScratchArray<uint32_t, kMaxKw / kMxDepth / kWordBytes * kMaxNr> scales;
+  ScratchArray<uint32_t, kMaxSegmentGroups / kWordBytes * kMaxNr> zero_points;
   ScratchArray<float, kMaxKw / kBlockSide> block_scales;
 };
 
@@ -29,8 +32,11 @@ class WeightPanels {
 
   // Unless the weights are packed, this takes at most kMaxKc depths.
   PanelCodes codes(Range columns, Range depths, PanelScratch& scratch, Prefetcher& ahead) const;
-  // For at most kMaxKw depths.
-  PanelScales scales(Range columns, Range depths, PanelScratch& scratch) const;
+  // For at most kMaxKw depths; with Scaling::groups, as many as codes() takes.
+  PanelScales scales(Scaling scaling, Range columns, Range depths, PanelScratch& scratch) const;
+  // For the MX scales of unpacked weights, as scales() gave them: replaces those that scale nothing, and tells whether
+  // all are moderate then.
+  bool moderate(Range columns, Range depths, uint32_t* exponents) const;
 
   // For multiply_in_place().
   [[nodiscard]] PanelCodes in_place(int64_t column, int64_t depth) const;
@@ -38,7 +44,7 @@ class WeightPanels {
   [[nodiscard]] bool suit_gemv() const;
   [[nodiscard]] GemvJob::Weights for_gemv(int64_t column) const;
 
-  // These two take any number of panels. The first gives the memory of their codes, and the second prefetches any MX
+  // These two take any number of panels. The first gives the memory of their codes, and the second prefetches their MX
   // scales at once.
   [[nodiscard]] Runs runs_of(Range columns, Range depths) const;
   void fetch_scales(Range columns, Range depths) const;
@@ -57,7 +63,8 @@ class WeightPanels {
 
   // Offsets in the packed layout.
   [[nodiscard]] int64_t codes_offset(int64_t column, int64_t depth) const;
-  [[nodiscard]] int64_t exponents_offset(int64_t column, int64_t depth) const;
+  [[nodiscard]] int64_t scales_offset(int64_t column, int64_t depth) const;
+  [[nodiscard]] int64_t zero_points_offset(int64_t column, int64_t depth) const;
   [[nodiscard]] int64_t packed_stream_stride() const { return packed_column_bytes_ * layout_.stream_columns(); }
 
   [[nodiscard]] Patch patch_of(Range columns, Range depths) const;
@@ -65,15 +72,19 @@ class WeightPanels {
   void make_panel(Range columns, Range depths, std::byte* panel, int64_t stream_stride, std::byte* spare,
                   Prefetcher& ahead) const;
   void copy_padded(const Patch& patch, int64_t lines, int64_t line_bytes, std::byte* copy) const;
-  void make_exponents(Range columns, Range depths, uint32_t* exponents) const;
+  void make_scales(Range columns, Range depths, uint32_t* words) const;
+  void make_zero_points(Range columns, Range depths, uint32_t* words) const;
+  [[nodiscard]] const uint32_t* packed_words(int64_t offset) const {
+    return reinterpret_cast<const uint32_t*>(weights_.data + offset);
+  }
 
   const Kernels& kernels_;
-  const PanelLayout& layout_;
-  const PanelPackers& packers_;
+  const MatmulKernel& kernel_;
+  const PanelLayout& layout_ = kernel_.panel;
   const ProductProblem& problem_;
   const Weights& weights_;
+  const GroupScales& groups_ = problem_.weight_groups;
   WeightOrder order_;
-  Scaling scaling_;
   int64_t line_stride_;  // of unpacked weights, in bytes; in NZ format, between strips
   int64_t packed_column_bytes_;
 };

@@ -92,9 +92,13 @@ class Passes {
     }
   }
 
-  // Returns max|t|.
+  // Makes t, which is what gets quantized, and returns max|t|.
   float smooth(int index) {
-    return kernels_.smooth(scratch_.x.data(), by_.at(index), columns_.size(), t(index), {next_inputs(1), false});
+    const float largest =
+        kernels_.smooth(scratch_.x.data(), by_.at(index), columns_.size(), t(index), {next_inputs(1), false});
+    if (!problem_.outputs.at(index).result.rotated) return largest;
+    all_kernels_.rotate(t(index), columns_.size());
+    return all_kernels_.largest(t(index), columns_.size());
   }
 
   // `largest` is max|t| in the rest of the row.
@@ -139,7 +143,8 @@ class Passes {
   void run_overlapped(Range rows) {
     const NormOutput& output = problem_.outputs.front();
     const bool usual = problem_.output_count == 1 && problem_.x1 && !problem_.bias && !output.zero_points &&
-                       output.result.codes.type() == DataType::int8 && output.result.codes.dense_rows();
+                       output.result.codes.type() == DataType::int8 && output.result.codes.dense_rows() &&
+                       !output.result.rotated;
     if (!usual || kernels_.add_and_round == nullptr) return;
     static constinit std::array<float, kRunLength> zeros{};
     if (!problem_.beta) by_.front().beta = reinterpret_cast<const std::byte*>(zeros.data());

@@ -45,7 +45,8 @@ class Patches {
   // An empty run gives the scale, so that one that covers nothing is written too.
   void write_scale(int64_t block, int64_t group, float largest) {
     quantizer_.write_scale(block, group,
-                           kernels_.quantizers[problem_.quantized.codes.type()].encode(nullptr, 0, largest, nullptr));
+                           kernels_.quantizers[problem_.quantized.codes.type()].encode(
+                               nullptr, 0, largest, problem_.quantized.top, nullptr));
   }
 
   void quantize_block(int64_t block) {
@@ -53,7 +54,9 @@ class Patches {
     const Range all{0, problem_.columns};
     const Range rows = scales.rows_of(block);
     if (scales.format.grouped() && scales.format.rows == 1) {
-      for_each_run(rows, all, [&](int64_t row, Range run) { quantizer_.encode_groups(row, run, read(row, run)); });
+      for_each_run(rows, all, [&](int64_t row, Range run) {
+        quantizer_.encode_groups(row, run, read(row, run), problem_.zero_points);
+      });
       return;
     }
     for (int64_t group = 0; group < scales.groups_of(all).end; ++group) {
@@ -65,24 +68,31 @@ class Patches {
   }
 
   void dequantize(int64_t row, Range run) {
-    const auto& [codes, scales, padded] = problem_.quantized;
+    const Matrix& codes = problem_.quantized.codes;
+    const GroupScales& scales = problem_.quantized.scales;
     const DataType type = codes.type();
     const CodeTable& table = code_table(type);
     const std::byte* const stored = codes.read(row, run, scratch_.codes.data());
     const int64_t depth = scales.format.grouped() ? scales.format.depth : run.size();
     for (int64_t first = 0, group = scales.groups_of(run).begin; first < run.size(); first += depth, ++group) {
       const float scale = read_float(scales.values, scales.block_of(row), group);
+      const float zero_point = scales.format.zero_points
+                                   ? formats::Int8::decode(static_cast<uint8_t>(*problem_.zero_points.at(row, group)))
+                                   : 0;
       for (int64_t i = first; i < std::min(first + depth, run.size()); ++i) {
-        scratch_.values[i] = scale * formats::BFloat16::decode(table.bf16[code_at(stored, type, i)]);
+        scratch_.values[i] = scale * (formats::BFloat16::decode(table.bf16[code_at(stored, type, i)]) - zero_point);
       }
     }
+    if (problem_.quantized.rotated) kernels_.rotate(scratch_.values.data(), run.size());
     write_floats(kernels_, problem_.values, row, run, scratch_.values.data());
   }
 
  private:
   // A short row is converted once for both passes.
   const float* read(int64_t row, Range run) {
-    if (row != held_row_ || run != held_run_) read_floats(kernels_, problem_.values, row, run, scratch_.values.data());
+    if (row == held_row_ && run == held_run_) return scratch_.values.data();
+    read_floats(kernels_, problem_.values, row, run, scratch_.values.data());
+    if (problem_.quantized.rotated) kernels_.rotate(scratch_.values.data(), run.size());
     held_row_ = row;
     held_run_ = run;
     return scratch_.values.data();
@@ -125,7 +135,7 @@ void quantize_with_one_scale(Context& context, const QuantizeProblem& problem) {
 float RunQuantizer::encode(int64_t row, Range columns, const float* values, float largest) const {
   float scale = 0;
   result_.codes.write(row, columns, spare_, [&](std::byte* codes) {
-    scale = kernels_.quantizers[result_.codes.type()].encode(values, columns.size(), largest, codes);
+    scale = kernels_.quantizers[result_.codes.type()].encode(values, columns.size(), largest, result_.top, codes);
   });
   return scale;
 }
@@ -134,22 +144,22 @@ void RunQuantizer::write_scale(int64_t block, int64_t group, float scale) const 
   std::memcpy(result_.scales.values.at(block, group), &scale, sizeof scale);
 }
 
-void RunQuantizer::encode_groups(int64_t row, Range columns, const float* values) const {
+void RunQuantizer::encode_groups(int64_t row, Range columns, const float* values, const Matrix& zero_points) const {
   const GroupScales& scales = result_.scales;
   const Range groups = scales.groups_of(columns);
-  if (!scales.format.exponents()) {
-    for (int64_t group = 0; group < groups.size(); ++group, values += scales.format.depth) {
-      const Range part = columns.slice(group, scales.format.depth);
-      write_scale(row, groups.begin + group, encode(row, part, values, kernels_.largest(values, part.size())));
-    }
-    return;
-  }
-  std::array<std::byte, kMostColumns / kMxDepth> spare_scales;
-  scales.values.write(row, groups, spare_scales.data(), [&](std::byte* exponents) {
-    result_.codes.write(row, columns, spare_, [&](std::byte* codes) {
-      kernels_.quantizers[result_.codes.type()].encode_mx(values, columns.size(), codes, exponents);
+  const Quantizer& quantizer = kernels_.quantizers[result_.codes.type()];
+  const auto encode_with = [&](std::byte* dense_zero_points) {
+    std::array<std::byte, bytes_of(DataType::float32, kMostColumns / kMxDepth)> spare_scales;
+    scales.values.write(row, groups, spare_scales.data(), [&](std::byte* dense_scales) {
+      result_.codes.write(row, columns, spare_, [&](std::byte* codes) {
+        (scales.format.exponents() ? quantizer.encode_mx
+                                   : quantizer.encode_groups)({values, columns.size(), scales.format.depth, result_.top,
+                                                               result_.ceil, codes, dense_scales, dense_zero_points});
+      });
     });
-  });
+  };
+  std::array<std::byte, kMostColumns / kMxDepth> spare_zero_points;
+  zero_points ? zero_points.write(row, groups, spare_zero_points.data(), encode_with) : encode_with(nullptr);
   if (result_.padded && columns.end == width_) *scales.values.at(row, groups.end) = std::byte{0};
 }
 

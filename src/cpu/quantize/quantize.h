@@ -23,8 +23,8 @@ class RunQuantizer {
   float encode(int64_t row, Range columns, const float* values, float largest) const;
   void write_scale(int64_t block, int64_t group, float scale) const;
 
-  // Where each scale covers 32 or 128 elements of one row.
-  void encode_groups(int64_t row, Range columns, const float* values) const;
+  // Where each scale covers a part of one row. The zero points are there if the scales' format has them.
+  void encode_groups(int64_t row, Range columns, const float* values, const Matrix& zero_points = {}) const;
 
  private:
   const Kernels& kernels_;

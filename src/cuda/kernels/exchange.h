@@ -77,7 +77,7 @@ struct Codec {
   // A NaN scale stands for a piece that was not finite.
   [[nodiscard]] QFUSE_HOST_DEVICE float fp8_scale(uint32_t largest) const {
     if (largest >= formats::kFloat32Infinity) return Single::decode(formats::kFloat32NaN);
-    const float quotient = Single::decode(largest) / largest_value(fp8_type());
+    const float quotient = Single::decode(largest) / formats::largest_of(fp8_type());
     return quotient == 0 ? 1 : quotient;
   }
 

@@ -82,10 +82,6 @@ QFUSE_HOST_DEVICE Floats load_columns(const Matrix& matrix, At at) {
   return load(matrix, at);
 }
 
-constexpr float largest_value(DataType type) {
-  return with_format(formats::CodeFormats(), type, [](auto format) { return decltype(format)::kLargest; });
-}
-
 QFUSE_HOST_DEVICE Bits load_codes(const Matrix& codes, Place at) {
   return bits_of(codes.type()) == 4 ? load_bits<4>(codes, at) : load_bits<8>(codes, at);
 }

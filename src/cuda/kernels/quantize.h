@@ -9,12 +9,8 @@ namespace qfuse::cuda {
 // The scale for sizes up to `largest`, as the bits that are stored.
 QFUSE_HOST_DEVICE uint32_t scale_bits(const QuantizedMatrix& result, uint32_t largest) {
   using namespace formats;
-  const float top = largest_value(result.codes.type());
-  const bool finite = largest < kFloat32Infinity;
-  if (!result.scales.format.exponents()) return bits_of_float(scale_for(float_of_bits(largest), top));
-  const uint32_t exponent = largest >> kFloat32MantissaBits;
-  const uint32_t top_exponent = (bits_of_float(top) >> kFloat32MantissaBits) - kFloat32Bias;
-  return !finite ? E8M0::kNaN : exponent > top_exponent ? exponent - top_exponent : 0;
+  if (result.scales.format.exponents()) return E8M0::scale_for(largest, bits_of_float(result.top), result.ceil);
+  return bits_of_float(scale_for(float_of_bits(largest), result.top));
 }
 
 template <typename Team, typename Values>

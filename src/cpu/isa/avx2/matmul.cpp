@@ -1,6 +1,6 @@
 #include "cpu/isa/x86/pair_dots.h"
 #include "cpu/matmul/kernels/float_dots.h"
-#include "cpu/matmul/kernels/tiles.h"
+#include "cpu/matmul/kernels/group_tiles.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
 namespace {
@@ -49,13 +49,65 @@ class ShuffleLookup {
   bool negative_zero_is_nan_;
 };
 
+// E5M2 and E4M3 need no table: a few shifts make them fp16, for vcvtph2ps. E4M3's exponent then has the wrong bias, so
+// that its values come out 2^8 too small. kMakesUp says whether this Dot makes up for that, or the activations have.
+template <DataType kType, bool kMakesUp = false>
+struct HalfDot : FloatDotFor<4> {
+  static constexpr int kSteps = 4;
+  static constexpr float kShortfall = kType == DataType::e4m3 ? 256 : 1;
+  static constexpr TypeSet kWeightTypes = kType;
+  // Making up for it in bf16 activations might overflow.
+  static constexpr TypeSet kXTypes = kShortfall == 1 || kMakesUp ? FloatDot::kXTypes : kFloat8Types;
+
+  explicit HalfDot(const CodeTable& /*table*/) {}
+
+  static void expand(U32 words, U32 (&operands)[kSteps]) {
+    // The lower 128 bits get each column's first two codes, and the upper its last two.
+    constexpr uint8_t kOrder[16]{0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+    const auto pairs =
+        as<U16>(_mm256_permute4x64_epi64(raw(shuffle_bytes(words, repeat_128(kOrder))), _MM_SHUFFLE(3, 1, 2, 0)));
+    unrolled<2>([&](int odd) {
+      const __m256i halves = raw(to_halves(odd != 0 ? pairs & 0xFF00 : pairs << 8));
+      operands[odd] = as<U32>(_mm256_cvtph_ps(lower(halves)) * (kMakesUp ? kShortfall : 1));
+      operands[odd + 2] = as<U32>(_mm256_cvtph_ps(upper(halves)) * (kMakesUp ? kShortfall : 1));
+    });
+  }
+
+  static F32 add(F32 sum, U32 weights, U32 x) { return multiply_add(as<F32>(weights), as<F32>(x), sum); }
+
+ private:
+  // From a code in the upper byte. The shift leaves a copy of the sign in the exponent's top bit, which must be set for
+  // NaN alone: the one code from which adding 1 carries into it.
+  static U16 to_halves(U16 codes) {
+    if (kType == DataType::e5m2) return codes;
+    const auto shifted = as<U16>(as<I16>(codes) >> 1);
+    return shifted ^ ((shifted + 0x80) & 0x4000);
+  }
+};
+
+using LookupDot = Fp32Dot<ShuffleLookup>;
+
+// Expands float8 activations for HalfDot<e4m3>.
+struct EnlargingDot : LookupDot {
+  using LookupDot::LookupDot;
+
+  void expand(U32 words, U32 (&operands)[kSteps]) const {
+    LookupDot::expand(words, operands);
+    for (U32& operand : operands) operand = as<U32>(as<F32>(operand) * HalfDot<DataType::e4m3>::kShortfall);
+  }
+};
+
 }  // namespace
 
 void install_matmuls(Kernels& kernels) {
   kernels.matmuls.add(Tiles<Int16Dot<Pairs>>::record());
-  kernels.matmuls.add(Tiles<Fp32Dot<ShuffleLookup>>::record());
+  kernels.matmuls.add(Tiles<LookupDot>::record());
+  kernels.matmuls.add(Tiles<HalfDot<DataType::e5m2>, LookupDot>::record());
+  kernels.matmuls.add(Tiles<HalfDot<DataType::e4m3, true>, LookupDot>::record());
+  kernels.matmuls.add(Tiles<HalfDot<DataType::e4m3>, EnlargingDot>::record());
   kernels.matmuls.add(Tiles<Fp32Dot<NibbleLookup>>::record());
   kernels.matmuls.add(Tiles<NibbleDot<HalfSums<Pairs>>>::record());
+  add_group_kernels<Int16Dot<Pairs>, QuadDot<HalfSums<Pairs>>>(kernels);
 }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

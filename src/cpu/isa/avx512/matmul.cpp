@@ -1,6 +1,6 @@
 #include "cpu/isa/avx512/word_lookups.h"
 #include "cpu/isa/x86/pair_dots.h"
-#include "cpu/matmul/kernels/tiles.h"
+#include "cpu/matmul/kernels/group_tiles.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
 namespace {
@@ -17,6 +17,7 @@ void install_matmuls(Kernels& kernels) {
   kernels.matmuls.add(Tiles<Fp32Dot<Float8WordLookup>>::record());
   kernels.matmuls.add(Tiles<Fp32Dot<Fp4WordLookup>>::record());
   kernels.matmuls.add(Tiles<NibbleDot<HalfSums<Pairs>>>::record());
+  add_group_kernels<Int16Dot<Pairs>, QuadDot<HalfSums<Pairs>>>(kernels);
 }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

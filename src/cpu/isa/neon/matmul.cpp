@@ -1,6 +1,6 @@
 #include "cpu/matmul/kernels/float_dots.h"
+#include "cpu/matmul/kernels/group_tiles.h"
 #include "cpu/matmul/kernels/integer_dots.h"
-#include "cpu/matmul/kernels/tiles.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
 namespace {
@@ -53,6 +53,7 @@ void install_matmuls(Kernels& kernels) {
   kernels.matmuls.add(Tiles<Fp32Dot<TableLookup>>::record());
   kernels.matmuls.add(Tiles<Fp32Dot<NibbleLookup>>::record());
   kernels.matmuls.add(Tiles<NibbleDot<WideningQuads>>::record());
+  add_group_kernels<QuadDot<WideningQuads>>(kernels);
 }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

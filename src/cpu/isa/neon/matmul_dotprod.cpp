@@ -1,6 +1,6 @@
 // Integer products with sdot.
+#include "cpu/matmul/kernels/group_tiles.h"
 #include "cpu/matmul/kernels/integer_dots.h"
-#include "cpu/matmul/kernels/tiles.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
 namespace {
@@ -18,6 +18,7 @@ struct Sdot : WholeSums {
 void install_matmuls(Kernels& kernels) {
   kernels.matmuls.add(Tiles<QuadDot<Sdot>>::record());
   kernels.matmuls.add(Tiles<NibbleDot<Sdot>>::record());
+  add_group_kernels<QuadDot<Sdot>>(kernels);
 }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

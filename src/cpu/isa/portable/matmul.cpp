@@ -1,5 +1,5 @@
 #include "cpu/matmul/kernels/float_dots.h"
-#include "cpu/matmul/kernels/tiles.h"
+#include "cpu/matmul/kernels/group_tiles.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
 namespace {
@@ -14,6 +14,7 @@ struct Int8InFp32Dot : Int8Dot {
     unrolled<kSteps>([&](int step) { operands[step] = as<U32>(to_float(as<I32>(words << (24 - 8 * step)) >> 24)); });
   }
   static Sum add(Sum sum, U32 weights, U32 x) { return multiply_add(as<F32>(weights), as<F32>(x), sum); }
+  static I32 value_of(Sum sum) { return __builtin_convertvector(sum, I32); }
 };
 
 template <int kBits>
@@ -43,6 +44,7 @@ void install_matmuls(Kernels& kernels) {
   kernels.matmuls.add(Tiles<Int8InFp32Dot>::record());
   kernels.matmuls.add(Tiles<Fp32Dot<ScalarLookup<8>>>::record());
   kernels.matmuls.add(Tiles<Fp32Dot<ScalarLookup<4>>>::record());
+  add_group_kernels<Int8InFp32Dot>(kernels);
 }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

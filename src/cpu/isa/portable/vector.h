@@ -22,7 +22,6 @@ inline U32 repeat_128(const void* bytes) {
 
 // For each index from 0 to 15, that byte of its 128-bit lane of the table.
 inline U32 shuffle_bytes(U32 table, U32 indices) {
-  using Octets [[gnu::vector_size(kVectorBytes)]] = uint8_t;
   Octets result{};
   for (int byte = 0; byte < kVectorBytes; ++byte) result[byte] = as<Octets>(table)[as<Octets>(indices)[byte] & 15];
   return as<U32>(result);

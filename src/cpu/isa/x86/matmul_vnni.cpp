@@ -1,7 +1,7 @@
 // Integer products with vpdpbusd, for AVX-512 VNNI and for AVX-VNNI.
 #include "cpu/isa/x86/in_place.h"
+#include "cpu/matmul/kernels/group_tiles.h"
 #include "cpu/matmul/kernels/integer_dots.h"
-#include "cpu/matmul/kernels/tiles.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
 namespace {
@@ -20,6 +20,7 @@ struct Vnni : WholeSums {
 void install_matmuls(Kernels& kernels) {
   kernels.matmuls.add(Tiles<QuadDot<Vnni>>::record());
   kernels.matmuls.add(Tiles<NibbleDot<Vnni>>::record());
+  add_group_kernels<QuadDot<Vnni>>(kernels);
 }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

@@ -8,7 +8,7 @@ namespace qfuse::cpu::QFUSE_TARGET {
 
 // By way of int16, with `Pairs::multiply`. The quicker vpmaddubsw would saturate on full-range codes.
 template <typename Pairs>
-struct Int16Dot : Int8Dot {
+struct Int16Dot : Int8Dot, WholeSums {
   using Sum = U32;
   static constexpr int kSteps = 2;
 
@@ -23,7 +23,8 @@ struct Int16Dot : Int8Dot {
   }
 };
 
-// A `Quads` whose lanes hold two int16 sums each, over `Pairs::multiply_bytes`. An FP4 group cannot overflow them.
+// A `Quads` whose lanes hold two int16 sums each, over `Pairs::multiply_bytes`. With 4-bit weights, a
+// group of 32 cannot overflow them: 16 * 15 * 128 is below 2^15.
 template <typename Pairs>
 struct HalfSums {
   static constexpr bool kUnsigned = true;
@@ -32,7 +33,9 @@ struct HalfSums {
     vpaddw(sum, Pairs::multiply_bytes(weights, x));
     return sum;
   }
-  static uint32_t start_for(int32_t correction) { return correction & 0xFFFF; }
+  static uint32_t start_for(int32_t lower, int32_t upper) {
+    return (lower & 0xFFFF) | static_cast<uint32_t>(upper) << 16;
+  }
   static I32 value_of(U32 sum) { return as<I32>(Pairs::multiply(sum, splat(0x00010001U))); }
 };
 

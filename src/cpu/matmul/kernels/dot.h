@@ -33,7 +33,11 @@ int64_t words_in(int64_t depth) {
   return static_cast<int64_t>((static_cast<uint64_t>(depth) + Dot::kCodes - 1) / Dot::kCodes);
 }
 
-// Totals are int32.
+// Totals are int32. For group_tiles.h it also has:
+//
+//   value_of(sum)              as I32
+//   start_for(lower, upper)    only with an offset: the Sum that holds these two, the first on the side of a word's
+//                              lower two products
 struct Int8Dot {
   static constexpr TypeSet kXTypes = DataType::int8;
   static constexpr TypeSet kWeightTypes = DataType::int8;
@@ -49,8 +53,7 @@ struct Int8Dot {
 // Twice an FP4 value is an integer from -12 to 12, so a group's sum is exact in an integer dot product. It also has:
 //
 //   expand_activations(words, operands)
-//   start_for(correction)      the Sum that holds this number
-//   value_of(sum)              as I32
+//   value_of and start_for, as above
 struct Fp4Dot {
   static constexpr TypeSet kXTypes = DataType::e2m1;
   static constexpr TypeSet kWeightTypes = DataType::e2m1;

@@ -11,17 +11,21 @@ template <typename Dot, int kRows, bool kScaled>
 class FewRows {
  public:
   [[gnu::flatten, gnu::noinline]] static void multiply_panel(const PanelJob& job, Prefetcher& shared_ahead) {
+    constexpr int kVectors = kRows * kPanelVectors + 8 <= kRegisters ? kPanelVectors : 2;
     const Dot dot(*job.table);
     const int64_t stream_stride = job.weights.stride / kWordBytes;
     Prefetcher ahead = shared_ahead;
     for_each_segment(job, [&](const PanelJob& segment, int64_t first_word) {
-      const uint32_t* const panel = reinterpret_cast<const uint32_t*>(job.weights.start) + first_word * kLanes;
-      multiply_segment<kPanelVectors>(dot, segment, 0, [&](int64_t word, int vector) {
-        const uint32_t* const words = panel + vector * stream_stride + word * kLanes;
-        __builtin_prefetch(words + kNearBytes / kWordBytes);
-        if (vector * kVectorBytes % kCacheLine == 0) ahead.fetch();
-        return load_bits<U32>(words);
-      });
+      for (int64_t column = 0; column < kNr; column += kVectors * kLanes) {
+        const uint32_t* const panel = reinterpret_cast<const uint32_t*>(job.weights.start) +
+                                      column / kLanes * stream_stride + first_word * kLanes;
+        multiply_segment<kVectors>(dot, segment, column, [&](int64_t word, int vector) {
+          const uint32_t* const words = panel + vector * stream_stride + word * kLanes;
+          __builtin_prefetch(words + kNearBytes / kWordBytes);
+          if (vector * kVectorBytes % kCacheLine == 0) ahead.fetch();
+          return load_bits<U32>(words);
+        });
+      }
     });
     shared_ahead = ahead;
   }
@@ -69,7 +73,7 @@ class FewRows {
         segment.x.scales += job.x.rows_per_segment * kMaxSegmentGroups;
         if constexpr (kRowPackers<Dot>.has_starts) segment.x.starts += job.x.rows_per_segment * kMaxSegmentGroups;
         segment.scales.of_blocks += kKc / kBlockSide;
-        segment.scales.exponents += kKc / kMxDepth / kWordBytes * kNr;
+        segment.scales.of_columns += kKc / kMxDepth / kWordBytes * kNr;
       }
     }
   }

@@ -17,7 +17,7 @@ void write_starts(const U32 (&operands)[Dot::kSteps], uint32_t* starts) {
   int32_t sums[kLanes];
   store_bits(Dot::value_of(Dot::add(Dot::add(U32{}, offsets, operands[0]), offsets, operands[1])), sums);
   for (int word = 0; word < kLanes; word += 4) {
-    starts[word / 4] = Dot::start_for(-(sums[word] + sums[word + 1] + sums[word + 2] + sums[word + 3]));
+    starts[word / 4] = Dot::start_for(-(sums[word] + sums[word + 1] + sums[word + 2] + sums[word + 3]), 0);
   }
 }
 

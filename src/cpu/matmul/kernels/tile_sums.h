@@ -123,7 +123,7 @@ class TileSums {
     }
     // Adding exponents leaves the multipliers free. FP4 integers are twice their values, on both sides.
     constexpr uint32_t kBias = formats::kFloat32Bias + (kIs<Dot, Fp4Dot> ? 2 : 0);
-    const uint32_t* const exponents = job_.scales.exponents + (group >> 2) * kNr + column_;
+    const uint32_t* const exponents = job_.scales.of_columns + (group >> 2) * kNr + column_;
     U32 powers[kVectors];
     unrolled<kVectors>([&](int vector) {
       const U32 codes = load_bits<U32>(exponents + vector * kLanes) >> (8 * (group & 3)) & 0xFF;

@@ -17,23 +17,52 @@ template <bool kInteger>
   });
 }
 
-template <typename Dot>
+// Calls `body(value)` with the value as a constant.
+template <int kLeast, int kMost, typename Body>
+void with_constant(int64_t value, const Body& body) {
+  unrolled<kMost - kLeast + 1>([&](auto index) {
+    if (value == kLeast + index) body(std::integral_constant<int, kLeast + index>());
+  });
+}
+
+// Calls `body(first_row, rows)` for three rows or more. A tile of one or two would wait for its own results, so the
+// last two tiles share what is left.
+template <typename Body>
+void for_each_register_tile(int64_t all_rows, const Body& body) {
+  for (int64_t row = 0; row < all_rows;) {
+    const int64_t left = all_rows - row;
+    const int64_t rows = left <= kMr ? left : left < kMr + 3 ? 4 : kMr;
+    with_constant<3, kMr>(rows, [&](auto count) { body(row, count); });
+    row += rows;
+  }
+}
+
+// The padding covers a last group of 32, which the kernels for groups read whole.
+constexpr PanelLayout panel_layout(uint32_t flip) {
+  return {.nr = kNr,
+          .kr = kWordBytes,
+          .streams = kPanelVectors,
+          .padding = kVectorBytes < 32 ? 32 : kVectorBytes,
+          .flip = flip};
+}
+
+// `RowDot` expands the activations, where the Dot can expand only its own weights.
+template <typename Dot, typename RowDot = Dot>
 class Tiles {
  public:
   static MatmulKernel record() {
-    MatmulKernel kernel{
-        .x_types = Dot::kXTypes,
-        .weight_types = Dot::kWeightTypes,
-        .scalings = Dot::kScalings,
-        .panel = {.nr = kNr, .kr = kWordBytes, .streams = kPanelVectors, .padding = kVectorBytes, .flip = 0},
-        .panel_packers = kPanelPackers,
-        .row_packers = kRowPackers<Dot>,
-        .mr = kMr,
-        .kc = Dot::kCodes * kSegmentWords<Dot>,
-        .few_rows = kFewRows,
-        .gemv_rows = 0,
-        .multiply = multiply,
-        .rescale = rescale<kIs<Dot, Int8Dot>>};
+    MatmulKernel kernel{.x_types = Dot::kXTypes,
+                        .weight_types = Dot::kWeightTypes,
+                        .scalings = Dot::kScalings,
+                        .panel = panel_layout(0),
+                        .panel_packers = kPanelPackers,
+                        .row_packers = kRowPackers<RowDot>,
+                        .mr = kMr,
+                        .kc = Dot::kCodes * kSegmentWords<Dot>,
+                        .few_rows = kFewRows,
+                        .gemv_rows = 0,
+                        .multiply = multiply,
+                        .rescale = rescale<kIs<Dot, Int8Dot>>};
     if constexpr (kIs<Dot, Int8Dot>) kernel.panel.flip = Dot::kWeightOffset * 0x01010101U;
     if constexpr (kIs<Dot, Int8Dot> && std::is_same_v<typename Dot::Sum, U32>) {
       kernel.gemv_rows = kGemvRows;
@@ -48,8 +77,8 @@ class Tiles {
   using Operands = U32[Dot::kSteps];
 
   static constexpr bool kExpands = Dot::kSteps > 1;
-  // Up to this many rows, one tile covers the panel and has registers left to expand each weight as it passes.
-  static constexpr int kFewRows = kRegisters == 32 ? (kExpands ? 4 : kMr) : 2;
+  // Up to this many rows, a tile has registers left to expand each weight as it passes. Int8 needs no tables for that.
+  static constexpr int kFewRows = kIs<Dot, Int8Dot> && Dot::kSteps <= 2 ? kMr : kRegisters == 32 ? 4 : 2;
 
   // From this many, a tile's share of the prefetches is so small that it can come in one burst, outside its loop.
   static constexpr int kManyRows = 96;
@@ -106,27 +135,19 @@ class Tiles {
 
   template <bool kScaled>
   static void cover(const PanelJob& job, Prefetcher& ahead) {
-    if (job.rows <= kFewRows) {
-      unrolled<kFewRows>([&](auto index) {
-        if (job.rows == index + 1) FewRows<Dot, index + 1, kScaled>::multiply_panel(job, ahead);
-      });
-      return;
-    }
+    if (job.rows <= kFewRows)
+      return with_constant<1, kFewRows>(job.rows,
+                                        [&](auto rows) { FewRows<Dot, rows, kScaled>::multiply_panel(job, ahead); });
     if constexpr (kExpands) expand_panel(job, ahead);
-    // Tiles of one or two rows would wait for their own results, so the last two share what is left.
-    for (int64_t row = 0; row < job.rows;) {
-      const int64_t left = job.rows - row;
-      const int64_t rows = left <= kMr ? left : left < kMr + 3 ? 4 : kMr;
-      if (kRegisters == 32 && rows == kMr && job.rows >= kManyRows) {
-        ahead.fetch_at_once(words_in<Dot>(job.depth) * 2);
-        multiply_expanded<kMr, kScaled, kRegisters != 32>(job, row, ahead);
-      } else {
-        unrolled<kMr - 2>([&](auto index) {
-          if (rows == index + 3) multiply_expanded<index + 3, kScaled>(job, row, ahead);
-        });
+    for_each_register_tile(job.rows, [&](int64_t row, auto rows) {
+      if constexpr (kRegisters == 32 && rows == kMr) {
+        if (job.rows >= kManyRows) {
+          ahead.fetch_at_once(words_in<Dot>(job.depth) * 2);
+          return multiply_expanded<kMr, kScaled, false>(job, row, ahead);
+        }
       }
-      row += rows;
-    }
+      multiply_expanded<rows, kScaled>(job, row, ahead);
+    });
   }
 
   // Calls `body(scaled)` with a constant that says whether the job has group scales.
@@ -145,9 +166,7 @@ class Tiles {
 
   static void multiply_in_place(const PanelJob& job) {
     with_scaling(job, [&](auto scaled) {
-      unrolled<kFewRows>([&](auto index) {
-        if (job.rows == index + 1) FewRows<Dot, index + 1, scaled>::multiply_in_place(job);
-      });
+      with_constant<1, kFewRows>(job.rows, [&](auto rows) { FewRows<Dot, rows, scaled>::multiply_in_place(job); });
     });
   }
 };

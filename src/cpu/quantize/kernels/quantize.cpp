@@ -2,6 +2,7 @@
 #include "cpu/codes.h"
 #include "cpu/isa/small_floats.h"
 #include "cpu/kernels.h"
+#include "cpu/quantize/kernels/int4.h"
 #include "formats/e8m0.h"
 #include "problem/quantized.h"
 
@@ -28,6 +29,8 @@ class Encoder {
   [[nodiscard]] Bytes bytes_for(F32 value) const {
     if constexpr (formats::kTypeOf<Format> == DataType::int8) {
       return round_to_int8(value);
+    } else if constexpr (formats::kTypeOf<Format> == DataType::int4) {
+      return round_to_int8(clamped(value, splat(Format::kLeast), splat(Format::kLargest))) & 0xF;
     } else if constexpr (HasEncodingTable<Format>) {
       uint32_t indices[kLanes];
       store_bits(as<U32>(value) >> (32 - Format::kDecidingBits), indices);
@@ -49,9 +52,9 @@ class Encoder {
 }
 
 template <typename Format>
-[[gnu::flatten]] float encode(const float* values, int64_t count, float largest, std::byte* codes) {
+[[gnu::flatten]] float encode(const float* values, int64_t count, float largest, float top, std::byte* codes) {
   const Encoder<Format> encoder;
-  const float scale = formats::scale_for(largest, Format::kLargest);
+  const float scale = formats::scale_for(largest, top);
   if (scale > 0) {
     for_each_vector(count, [&](auto at) { encoder(load_bits<F32>(values, at) / scale, codes, at); });
   } else {
@@ -60,26 +63,90 @@ template <typename Format>
   return scale;
 }
 
+// Calls `body(index, values, count, codes)` for each group. The usual count is a constant, which unrolls its loops.
+template <typename Format, typename Body>
+void for_each_group(const GroupRun& run, const Body& body) {
+  int64_t index = 0;
+  for (int64_t first = 0; first < run.count; first += run.depth, ++index) {
+    const int64_t count = run.count - first < run.depth ? run.count - first : run.depth;
+    std::byte* const codes = run.codes + bytes_of(formats::kTypeOf<Format>, first);
+    count == kMxDepth ? body(index, run.values + first, kMxDepth, codes)
+                      : body(index, run.values + first, count, codes);
+  }
+}
+
 template <typename Format>
-[[gnu::flatten]] void encode_mx(const float* values, int64_t count, std::byte* codes, std::byte* scales) {
-  using namespace formats;
-  constexpr int kLargestExponent =
-      static_cast<int>(bits_of_float(Format::kLargest) >> kFloat32MantissaBits) - kFloat32Bias;
-  const Encoder<Format> encoder;
-  const auto encode_group = [&](int64_t first, int64_t size) {
-    const int biased = as<int32_t>(largest_of(values + first, size)) >> kFloat32MantissaBits;
-    const bool finite = biased != E8M0::kNaN;
-    const int scale = !finite ? E8M0::kNaN : biased > kLargestExponent ? biased - kLargestExponent : 0;
-    scales[first / kMxDepth] = static_cast<std::byte>(scale);
-    const auto inverse = as<float>(static_cast<uint32_t>(2 * kFloat32Bias - scale) << kFloat32MantissaBits);
-    for_each_vector(size, [&](auto at) {
-      encoder(finite ? load_bits<F32>(values + first, at) * inverse : F32{}, codes + bytes_of(kTypeOf<Format>, first),
-              at);
+[[gnu::flatten]] void encode_groups(const GroupRun& run) {
+  for_each_group<Format>(run, [=](int64_t index, const float* values, int64_t count, std::byte* codes) {
+    const float scale = encode<Format>(values, count, largest_of(values, count), run.top, codes);
+    std::memcpy(run.scales + index * sizeof scale, &scale, sizeof scale);
+  });
+}
+
+template <>
+[[gnu::flatten]] void encode_groups<formats::Int4>(const GroupRun& run) {
+  const Encoder<formats::Int4> encoder;
+  for_each_group<formats::Int4>(run, [=](int64_t index, const float* values, int64_t count, std::byte* codes) {
+    const float largest = largest_of(values, count);
+    Int4Grid grid{largest <= FLT_MAX ? 0 : __builtin_nanf(""), 0};
+    if (largest > 0 && largest <= FLT_MAX)
+      grid = run.top == 0 ? search_int4_grid(values, count) : Int4Grid{int4_scales(splat(largest / run.top))[0], 0};
+    for_each_vector(count, [&](auto at) {
+      const F32 steps = int4_steps(load_bits<F32>(values, at) / grid.scale, splat(grid.zero_point));
+      encoder(grid.scale > 0 ? steps + grid.zero_point : F32{}, codes, at);
     });
-  };
-  int64_t first = 0;
-  for (; first + kMxDepth <= count; first += kMxDepth) encode_group(first, kMxDepth);
-  if (first < count) encode_group(first, count - first);
+    const uint16_t scale = as<uint32_t>(grid.scale) >> 16;
+    std::memcpy(run.scales + index * sizeof scale, &scale, sizeof scale);
+    run.zero_points[index] = static_cast<std::byte>(static_cast<int8_t>(grid.zero_point));
+  });
+}
+
+template <typename Format>
+[[gnu::flatten]] void encode_mx(const GroupRun& run) {
+  using namespace formats;
+  const Encoder<Format> encoder;
+  for_each_group<Format>(run, [=](int64_t index, const float* values, int64_t count, std::byte* codes) {
+    const uint8_t scale =
+        E8M0::scale_for(as<uint32_t>(largest_of(values, count)), as<uint32_t>(Format::kLargest), run.ceil);
+    run.scales[index] = std::byte{scale};
+    const auto inverse = as<float>(static_cast<uint32_t>(2 * kFloat32Bias - scale) << kFloat32MantissaBits);
+    for_each_vector(count, [&](auto at) {
+      encoder(scale != E8M0::kNaN ? load_bits<F32>(values, at) * inverse : F32{}, codes, at);
+    });
+  });
+}
+
+// Lanes that differ in one bit become their sum, in the lower, and their difference.
+template <int kBit>
+F32 butterflies(F32 value) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    const U32 signs{((kLane & kBit) != 0 ? formats::kFloat32Sign : 0)...};
+    return __builtin_shufflevector(value, value, (kLane ^ kBit)...) + as<F32>(as<U32>(value) ^ signs);
+  }
+  (std::make_integer_sequence<int, kLanes>());
+}
+
+// The factor comes first, and then the butterflies, from neighbours to halves.
+[[gnu::flatten]] void rotate(float* values, int64_t count) {
+  constexpr int kVectors = kMxDepth / kLanes;
+  constexpr float kNormalizer = 0.17677669529663688F;  // 1 / sqrt(32)
+  for (const float* const end = values + count / kMxDepth * kMxDepth; values < end; values += kMxDepth) {
+    F32 parts[kVectors];
+    unrolled<kVectors>([&](int part) { parts[part] = load_bits<F32>(values + part * kLanes) * kNormalizer; });
+    unrolled<5>([&](auto stage) {
+      constexpr int kBit = 1 << stage;
+      unrolled<kVectors>([&](auto part) {
+        if constexpr (kBit < kLanes) {
+          parts[part] = butterflies<kBit>(parts[part]);
+        } else if constexpr ((part * kLanes & kBit) == 0) {
+          const F32 upper = parts[part + kBit / kLanes];
+          parts[part + kBit / kLanes] = parts[part] - upper;
+          parts[part] += upper;
+        }
+      });
+    });
+    unrolled<kVectors>([&](int part) { store_bits(parts[part], values + part * kLanes); });
+  }
 }
 
 template <DataType kType>
@@ -96,9 +163,13 @@ template <DataType kType>
 
 void install_quantizers(Kernels& kernels) {
   kernels.largest = largest_of;
+  kernels.rotate = rotate;
   for_each(formats::CodeFormats(), [&]<typename Format>(Format) {
     Quantizer& quantizer = kernels.quantizers[formats::kTypeOf<Format>];
-    if constexpr (Format::kFacts.float_scales) quantizer.encode = encode<Format>;
+    if constexpr (Format::kFacts.float_scales) {
+      quantizer.encode = encode<Format>;
+      quantizer.encode_groups = encode_groups<Format>;
+    }
     if constexpr (Format::kFacts.mx_scales) quantizer.encode_mx = encode_mx<Format>;
   });
   for_each_float_type([&]<DataType kType>() {
