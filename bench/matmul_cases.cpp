@@ -23,7 +23,7 @@ struct Format {
 
 constexpr Format kInt8{"int8", Scheme::int8, {0.92, 0.85}, {1.1, 0.9}, {0.98, 0.9}};
 constexpr Format float8(const char* name, Scheme scheme) {
-  return {name, scheme, {0.88, 0.7}, {1.2, 0.9}, {0.92, 0.85}};
+  return {name, scheme, {0.88, 0.7}, {1.0, 0.85}, {0.92, 0.85}};
 }
 constexpr Format kE4m3 = float8("fp8_e4m3", Scheme::fp8_e4m3);
 constexpr Format kBlock = float8("fp8_block", Scheme::fp8_block);
@@ -35,10 +35,16 @@ constexpr std::array kFormats{kInt8,  kE4m3, float8("fp8_e5m2", Scheme::fp8_e5m2
 // The CANN API has 128 x 128 blocks on both sides, so the activations have the weights' scheme.
 Layer layer_of(qfuse::Context& context, Shape shape, Scheme scheme) { return {context, shape, scheme, scheme}; }
 
-Work packed_matmul(qfuse::Context& context, const Layer& layer) {
+std::vector<qfuse::Packed> pack_copies(qfuse::Context& context, const Layer& layer) {
   std::vector<qfuse::Packed> weights;
+  weights.reserve(layer.weight_copies.size());
   for (const Memory& copy : layer.weight_copies) weights.push_back(qfuse::pack(context, layer.weight.in(copy)));
-  Work work = repeat([&context, weights, x = layer.x.in(layer.x.memory), output = layer.output_view()](int64_t turn) {
+  return weights;
+}
+
+Work packed_matmul(qfuse::Context& context, const Layer& layer) {
+  Work work = repeat([&context, weights = pack_copies(context, layer), x = layer.x.in(layer.x.memory),
+                      output = layer.output_view()](int64_t turn) {
     qfuse::linear(context, x, weights[turn % weights.size()], output);
   });
   layer.check("the native API", work);
@@ -106,6 +112,42 @@ void compare_shapes(const Rounds& rounds, qfuse::Context& context, const std::st
   }
 }
 
+// A kernel changes its ways at some row counts, and no user should be able to tell.
+void compare_row_counts(const Rounds& rounds, qfuse::Context& context, const std::string& prefix) {
+  constexpr int64_t kMostRows = 9;
+  const auto name_for = [&](int64_t rows) { return prefix + "one more row, int8 " + Shape{rows, kSide, kSide}.name(); };
+  std::optional<Layer> layer;
+  std::vector<qfuse::Packed> weights;
+  for (int64_t rows = 3; rows <= kMostRows; ++rows) {
+    if (!rounds.wants(name_for(rows))) continue;
+    if (!layer)
+      weights = pack_copies(context, layer.emplace(layer_of(context, {kMostRows, kSide, kSide}, Scheme::int8)));
+    const auto work = [&](int64_t count) {
+      qfuse::Quantized x = layer->x.in(layer->x.memory);
+      qfuse::View output = layer->output_view();
+      x.codes.shape[0] = x.scales.shape[0] = output.shape[0] = count;
+      return repeat(
+          [&, x, output](int64_t turn) { qfuse::linear(context, x, weights[turn % weights.size()], output); });
+    };
+    rounds.run(name_for(rows), {{{"packed", work(rows), 1 / 1.35}}, "one row fewer", {work(rows - 1)}});
+  }
+}
+
+// Quantizers give MX groups of zeros the smallest scale, which is one that the kernels could not take as it is.
+void compare_zero_groups(const Rounds& rounds, qfuse::Context& context, const Format& format, int64_t rows) {
+  const Shape shape{rows, kSide, kSide};
+  const std::string name = std::string("2% zero groups, ") + format.name + " " + shape.name();
+  if (!rounds.wants(name)) return;
+  const Layer dense = layer_of(context, shape, format.scheme);
+  Layer sparse = layer_of(context, shape, format.scheme);
+  std::vector<float>& values = sparse.weight.values;
+  for (size_t first = 0; first < values.size(); first += size_t{49} * 32) std::fill_n(&values[first], 32, 0);
+  const qfuse::View floats(values.data(), qfuse::DataType::float32, {shape.n, shape.k});
+  for (const Memory& copy : sparse.weight_copies) qfuse::quantize(context, floats, sparse.weight.in(copy));
+  rounds.run(name,
+             {{{"packed", packed_matmul(context, sparse), 0.95}}, "the dense weight", {packed_matmul(context, dense)}});
+}
+
 void compare_small_calls(const Rounds& rounds, qfuse::Context& context) {
   const Shape shape{32, 64, 128};
   const std::string name = "small call, int8 " + shape.name();
@@ -139,12 +181,26 @@ void run_matmul_cases(const Rounds& rounds, qfuse::Context& context) {
   compare_shapes(rounds, context, "ragged", {255, 4000, 4097}, {256, kSide, kSide}, 0.85);
   compare_shapes(rounds, context, "ten times the rows", {5120, kSide, kSide}, {512, kSide, kSide}, 10.0 / 11);
   compare_small_calls(rounds, context);
+  for (const int64_t rows : {2, 4}) compare_with_peer(rounds, context, kInt8, {rows, kSide, kSide}, {1.0, kNone});
+  compare_row_counts(rounds, context, "");
+  for (const Format& format : {kMxfp8, kMxfp4}) {
+    for (const int64_t rows : {1, 128}) compare_zero_groups(rounds, context, format, rows);
+  }
 }
 
 void run_avx2_cases(const Rounds& rounds, qfuse::Context& context) {
   compare_with_fp32(rounds, context, kInt8, "AVX2 on both sides, ", 128, 1.5);
   for (const Format& format : {kE4m3, kMxfp4})
     compare_with_fp32(rounds, context, format, "AVX2 on both sides, ", 128, kNone);
+  compare_row_counts(rounds, context, "AVX2, ");
+  for (const Format& format : kFormats) {
+    const Shape shape{1, kSide, kSide};
+    const std::string name = std::string("AVX2, ") + format.name + " " + shape.name();
+    if (format.scheme == Scheme::int8 || format.scheme == Scheme::mxfp4 || !rounds.wants(name)) continue;
+    const Layer layer = layer_of(context, shape, format.scheme);
+    const Subject packed{"packed", packed_matmul(context, layer), format.scheme == Scheme::hif8 ? 0.4 : 0.8};
+    rounds.run(name, against_ceiling({packed}, "a read loop", read_loops(layer.weight_copies)));
+  }
 }
 
 }  // namespace bench

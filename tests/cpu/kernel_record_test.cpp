@@ -125,6 +125,15 @@ TEST(KernelRecord, EveryPairingHasOneAndAllForAWeightShareItsPanels) {
   }
 }
 
+// Both give the same bits, so only the speed would show if a later, wider record took over.
+TEST(KernelRecord, Fp4TimesFp4KeepsItsIntegerKernel) {
+  for (const KernelSet& set : kernel_sets()) {
+    const MatmulKernel& kernel =
+        set.kernels.matmuls.find(DataType::e2m1, qfuse::kMxScales, DataType::e2m1, qfuse::kMxScales);
+    EXPECT_EQ(kernel.row_packers.has_starts, set.kernels.name != "portable") << set.name;
+  }
+}
+
 TEST(KernelRecord, OperandsWithoutOneAreRefused) {
   EXPECT_TRUE(throws(qfuse::ErrorCode::unavailable, "no kernel multiplies e4m3 by int8",
                      [] { std::ignore = kernels_in_force().matmuls.find(DataType::e4m3, {}, DataType::int8, {}); }));

@@ -38,12 +38,18 @@ class ScalarLookup {
   const uint16_t* values_;
 };
 
+// Without an Fp4Dot, this one takes FP4 x FP4 too.
+struct Fp4InFp32Dot : Fp32Dot<ScalarLookup<4>> {
+  static constexpr TypeSet kXTypes = kAllXTypes;
+  using Fp32Dot::Fp32Dot;
+};
+
 }  // namespace
 
 void install_matmuls(Kernels& kernels) {
   kernels.matmuls.add(Tiles<Int8InFp32Dot>::record());
   kernels.matmuls.add(Tiles<Fp32Dot<ScalarLookup<8>>>::record());
-  kernels.matmuls.add(Tiles<Fp32Dot<ScalarLookup<4>>>::record());
+  kernels.matmuls.add(Tiles<Fp4InFp32Dot>::record());
   add_group_kernels<Int8InFp32Dot>(kernels);
 }
 

@@ -64,13 +64,15 @@ struct Fp4Dot {
 // Sums are fp32. Each operand is one fp32 value, or two bf16 ones that lie kSteps apart in their word.
 struct FloatDot {
   using Sum = F32;
-  static constexpr TypeSet kXTypes = kFloat8Types | kFloat4Types | DataType::bfloat16;
+  static constexpr TypeSet kAllXTypes = kFloat8Types | kFloat4Types | DataType::bfloat16;
 };
 
 // One for weights that have this many codes in a word.
 template <int kCodesInWord>
 struct FloatDotFor : FloatDot {
   static constexpr int kCodes = kCodesInWord;
+  // FP4 x FP4 is left to an Fp4Dot, which is twice as fast and may have been entered earlier.
+  static constexpr TypeSet kXTypes = kCodes == 4 ? kAllXTypes : kFloat8Types | DataType::bfloat16;
   static constexpr TypeSet kWeightTypes = kFloatCodeTypes<32 / kCodes>;
   static constexpr auto kScalings = kCodes == 4 ? EnumSet(Scaling::none, Scaling::block, Scaling::mx) : Scaling::mx;
 };
