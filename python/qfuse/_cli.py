@@ -32,10 +32,13 @@ def _evaluate(options: argparse.Namespace) -> None:
     job = plan(
         options.model,
         text,
-        options.scheme or SCHEMES,
+        options.scheme,
         options.exchange or ["plain"],
         options.ranks or [1],
         options.float_head,
+        options.activations,
+        options.rotate,
+        options.overrides or [],
     )
     results = run(job)
     (print_json if options.json else print_table)(job, results)
@@ -46,7 +49,21 @@ def _evaluate(options: argparse.Namespace) -> None:
 def _add_eval_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a Hugging Face GPT-2 or Llama-family model: hub name or folder")
     parser.add_argument("--text", required=True, type=Path, metavar="FILE", help="UTF-8 text to score")
-    parser.add_argument("--scheme", nargs="+", action="extend", choices=SCHEMES, help="default: all")
+    parser.add_argument(
+        "--scheme",
+        nargs="+",
+        action="extend",
+        help=f"of {', '.join(SCHEMES)}; default: all. Also recipes, as in int8+rotate or mxfp4+int8_group",
+    )
+    parser.add_argument("--activations", metavar="SCHEME", help="the activations' scheme; default: each scheme's own")
+    parser.add_argument("--rotate", action="store_true", help="apply a Hadamard rotation before quantizing")
+    parser.add_argument(
+        "--overrides",
+        nargs="+",
+        action="extend",
+        metavar="PATTERN=SCHEME",
+        help="another scheme for the layers that match, or none for floats, as in '*.down_proj=int8'",
+    )
     parser.add_argument("--exchange", nargs="+", action="extend", choices=EXCHANGES, help="default: plain")
     parser.add_argument("--ranks", nargs="+", action="extend", type=int, metavar="N", help="default: 1")
     parser.add_argument("--float-head", action="store_true", help="keep the language-model head in floats, not int8")

@@ -31,10 +31,10 @@ def test_a_model_is_one_graph(kind):
 
 
 class Layer(nn.Module):
-    def __init__(self, scheme):
+    def __init__(self, scheme, **keywords):
         super().__init__()
-        self.norm = AddNormQuant(nn.LayerNorm(200), scheme)
-        self.first, self.second = (RowParallelLinear(nn.Linear(200, 200), scheme) for _ in range(2))
+        self.norm = AddNormQuant(nn.LayerNorm(200), scheme, **keywords)
+        self.first, self.second = (RowParallelLinear(nn.Linear(200, 200), scheme, **keywords) for _ in range(2))
 
     def forward(self, x):
         quantized, total = self.norm(x, x)
@@ -50,8 +50,8 @@ def test_one_graph_serves_all_batch_sizes_and_asks_for_no_gradient():
             assert torch.equal(compiled(x), layer(x))
 
 
-@pytest.mark.parametrize("scheme", ["int8", "mxfp4"])
-def test_opcheck_passes_on_a_layers_calls(scheme):
+@pytest.mark.parametrize(("scheme", "rotate"), [("int8", False), ("mxfp4", False), ("int4", True)])
+def test_opcheck_passes_on_a_layers_calls(scheme, rotate):
     class Checker(torch.fx.Interpreter):
         def call_function(self, target, arguments, options):
             if str(target).startswith("qfuse."):
@@ -59,7 +59,12 @@ def test_opcheck_passes_on_a_layers_calls(scheme):
                 checked.add(str(target))
             return super().call_function(target, arguments, options)
 
-    graphs, checked, x, layer = [], set(), normal(2, 3, 200, dtype=torch.bfloat16), Layer(scheme).bfloat16()
+    graphs, checked, x, layer = (
+        [],
+        set(),
+        normal(2, 3, 200, dtype=torch.bfloat16),
+        Layer(scheme, rotate=rotate).bfloat16(),
+    )
     torch.compile(layer, backend=lambda graph, inputs: graphs.append((graph, inputs)) or graph, dynamic=False)(x)
     ((graph, inputs),) = graphs
     Checker(graph).run(*inputs)
@@ -93,6 +98,26 @@ def test_a_traced_module_computes_on_new_inputs(tracer, whole_model):
     module = Logits(convert(model_of("llama", num_hidden_layers=1))) if whole_model else Layer("mxfp4")
     x = tokens(2, 9) if whole_model else normal(3, 200)
     assert error(TRACERS[tracer](module, x)(x.flip(-1)), module(x.flip(-1))) < 1e-6
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::FutureWarning", "ignore:There is a performance")
+@pytest.mark.parametrize("tracer", [*TRACERS, "compile"])
+def test_a_traced_model_keeps_its_recipe(tracer):
+    recipe = {"activations": "int8_group", "rotate": True, "overrides": {"*.k_proj": None, "*.down_proj": None}}
+    comm = qfuse.Communicator.for_threads(1)[0]
+    module = Logits(convert(model_of("llama", num_hidden_layers=1), "mxfp4", comm=comm, exchange="fp8", **recipe))
+    x = tokens(2, 9)
+    traced = (
+        TRACERS[tracer](module, x) if tracer in TRACERS else torch.compile(module, backend="aot_eager", fullgraph=True)
+    )
+    assert error(traced(x.flip(-1)), module(x.flip(-1))) < 1e-6
+
+
+def test_a_traced_layer_refuses_tokens_without_its_rotation():
+    layer = Layer("int8", rotate=True)
+    layer.norm = AddNormQuant(nn.LayerNorm(200))
+    with pytest.raises(qfuse.ArgumentError, match="must be for int8, with rotate=True"):
+        make_fx(layer)(normal(3, 200))
 
 
 def test_fx_calls_a_layer_as_a_whole():

@@ -1,11 +1,13 @@
 import json
 import math
 import shutil
+import statistics
 import unicodedata
 
 import pytest
 import torch
 from safetensors.torch import load, save_file
+from simulation import simulated
 from tiny import model_of
 from tokenizers.pre_tokenizers import ByteLevel
 from tokenizers.processors import TemplateProcessing
@@ -13,6 +15,7 @@ from transformers import AutoTokenizer, GPT2Tokenizer, PreTrainedTokenizerFast
 
 from qfuse._cli import main
 from qfuse._eval.plan import plan
+from qfuse._eval.score import mean_of
 
 TEXT = "\n".join(f"Line {number}: naïve cafés." for number in range(8))
 UTF8 = TEXT.encode()
@@ -63,6 +66,58 @@ def test_the_float_models_perplexity_is_that_of_its_loss(model, evaluate):
     assert exact["weight_bytes"] > int8["weight_bytes"] > fp4["weight_bytes"]
 
 
+def test_recipes_are_scored_as_their_simulations(model, evaluate):
+    windows = torch.tensor(AutoTokenizer.from_pretrained(model)(TEXT).input_ids).split(64)
+
+    def logs_of(one):
+        return torch.cat([one(window[None, :-1]).logits[0].log_softmax(-1) for window in windows])
+
+    flags = ["--float-head", "--rotate", "--overrides", "*.0.mlp.*=none", "*.c_fc=int8"]
+    _, int8, fp4 = json.loads(evaluate("--scheme", "mxfp4+int8_group", *flags, "--json"))
+    recipe = {"activations": "int8_group", "rotate": True, "overrides": {"*.0.mlp.*": None, "*.c_fc": "int8"}}
+    assert {key: fp4[key] for key in recipe} == recipe
+    assert (int8["activations"], int8["rotate"]) == ("int8", True)
+    exact, logs = logs_of(model_of("gpt2")), logs_of(simulated(model_of("gpt2"), "mxfp4", **recipe))
+    divergences = (exact.exp() * (exact - logs)).sum(-1)
+    expected = mean_of(divergences.split([len(window) - 1 for window in windows]))
+    assert (fp4["kl_divergence"], fp4["kl_divergence_standard_error"]) == pytest.approx(expected, rel=0.02)
+    assert fp4["top1_agreement"] == pytest.approx((logs.argmax(-1) == exact.argmax(-1)).float().mean().item(), abs=0.01)
+    assert fp4["top1_agreement"] < int8["top1_agreement"]
+
+
+def test_bits_count_the_scales_and_zero_points(evaluate):
+    rows = json.loads(evaluate("--scheme", "int4", "mxfp4", "--activations", "int8_group", "--json"))
+    # A block has 12 * 96 * 96 weights in 9 * 96 rows.
+    assert [row["bits_per_weight"] for row in rows] == [32, 8 + 32 * 9 / (12 * 96), 4.75, 4.25]
+    assert [row["activations"] for row in rows] == [None, *["int8_group"] * 3]
+    exact, *_, last = rows
+    assert last["perplexity_ratio"] == pytest.approx(last["perplexity"] / exact["perplexity"])
+    assert 0 < last["perplexity_ratio_standard_error"] < last["perplexity_standard_error"] / last["perplexity"]
+
+
+def test_activations_alone_select_the_schemes_that_take_them(model):
+    job = plan(str(model), TEXT, None, ["plain"], [1], False, "int8_group")
+    assert [recipe.name for recipe, _ in job.settings] == ["int8+int8_group", "mxfp4+int8_group", "int8_group", "int4"]
+
+
+def test_a_window_counts_as_one_sample():
+    means = [1, 2, 4, 8, 3, 5, 7, 0, 6]
+    windows = [torch.full((50,), float(mean)) for mean in means]
+    assert mean_of(windows) == pytest.approx((4, statistics.stdev(means) / 3))
+    # One window is cut into eight runs, and one token has no spread.
+    assert mean_of([torch.cat(windows[:8])]) == pytest.approx((3.75, statistics.stdev(means[:8]) / 8**0.5))
+    assert math.isnan(mean_of([torch.ones(1)]).standard_error)
+
+
+def test_a_16_bit_checkpoint_gets_a_last_row_in_its_own_type(model, evaluate, tmp_path):
+    folder = shutil.copytree(model, tmp_path / "copy")
+    model_of("gpt2").bfloat16().save_pretrained(folder)
+    exact, _, own = rows = json.loads(evaluate("--json", "--plot", tmp_path / "plot.png", folder=folder))
+    assert [row["scheme"] for row in rows] == ["none", "int8", "bfloat16"]
+    assert (own["bits_per_weight"], 2 * own["weight_bytes"]) == (16, exact["weight_bytes"])
+    assert 0 < own["kl_divergence"] < 1e-3
+
+
 def test_each_combination_gets_a_row(evaluate):
     exact, *rows = json.loads(evaluate("--exchange", "plain", "int8", "fp8", "--ranks", "2", "--json"))
     sent = [(row["exchange"], row["ranks"], row["exchanged_bytes_per_token"]) for row in rows]
@@ -79,8 +134,8 @@ def test_calibration_text_is_not_scored(model):
 
 
 def test_the_table_and_plot_keep_the_models_name_as_text(model, evaluate, tmp_path):
-    lines = evaluate("--plot", tmp_path / "plot.svg").splitlines()
-    assert lines[0].startswith(str(model))
+    lines = evaluate("--plot", tmp_path / "plot.svg", "--overrides", "*[$^{$c]_fc=none").splitlines()
+    assert lines[0].startswith(str(model)) and lines[0].endswith("*[$^{$c]_fc=none")
     assert [line.split()[:3] for line in lines[-2:]] == [["none", "plain", "1"], ["int8", "plain", "1"]]
     assert "int8, plain exchange, 1 rank" in (tmp_path / "plot.svg").read_text()
 
@@ -112,6 +167,11 @@ def test_what_is_wrong_with_a_text_is_named(evaluate, content, words):
     [
         (["--ranks", "0"], "--ranks is 0"),
         (["--ranks", "4"], "3 key heads"),
+        (["--scheme", "int3"], "--scheme is 'int3', but must be one of int8, "),
+        (["--scheme", "int4+hif8"], "beside int4 weights must be one of 'int8_group'"),
+        (["--activations", "int4"], "--activations is 'int4', but must be one of int8, "),
+        (["--overrides", "lm_head"], "PATTERN=SCHEME"),
+        (["--overrides", "c_fc=none"], "like transformer.h.0.attn.c_attn"),
         (["--plot", "plot.txt"], ".png"),
         (["--plot", "absent/plot.png"], "folder that exists"),
         (["--plot", f"{__file__}/plot.png"], "folder that exists: Not a directory"),

@@ -2,7 +2,7 @@ import copy
 
 import pytest
 import torch
-from simulation import rounded
+from simulation import BLOCKS, rounded
 from tiny import error, normal, randomized
 from torch import nn
 
@@ -29,7 +29,7 @@ def test_three_uneven_ranks_compute_the_whole_layers(scheme):
     shares, columns, sums = zip(*qfuse.run_ranks(rank, 3), strict=True)
     assert error(torch.cat(columns, -1), product(X, UP.weight, scheme) + UP.bias) < 1e-5
     # Blocks stay whole, so only a scale for a whole row depends on the split.
-    parts = [slice(None)] if scheme in ("fp8_block", "mxfp8", "mxfp4") else shares
+    parts = [slice(None)] if scheme in BLOCKS else shares
     exact = sum(product(hidden[..., part], DOWN.weight[:, part], scheme) for part in parts) + DOWN.bias + X
     assert error(sums[0], exact) < 1e-5
     assert all(torch.equal(one, sums[0]) for one in sums)
@@ -128,7 +128,7 @@ def test_a_layer_can_be_copied_and_cast():
         (ValueError, "5 ranks, but 400 .* at most 4", lambda comm: RowParallelLinear(DOWN, "fp8_block", comm=comm)),
         (ValueError, "runs of 200", lambda comm: ColumnParallelLinear(UP, comm=comm, multiple_of=200)),
         (ValueError, "multiple_of is 0", lambda _: ColumnParallelLinear(UP, multiple_of=0)),
-        (ValueError, "scheme is 'int4'", lambda _: ColumnParallelLinear(UP, "int4")),
+        (ValueError, "scheme is 'int3'", lambda _: ColumnParallelLinear(UP, "int3")),
         (ValueError, "exchange is 'fp4'", lambda _: RowParallelLinear(UP, exchange="fp4")),
         (ValueError, "exchange is 'plain'", lambda _: RowParallelLinear(UP).calibrate(X)),
         (ValueError, "last size must be 400", lambda _: RowParallelLinear(DOWN)(X)),

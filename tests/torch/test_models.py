@@ -115,7 +115,7 @@ def test_large_channels_do_not_spoil_the_head():
     [
         ("4 ranks, but the model's 3 key heads", {"comm": qfuse.Communicator.for_threads(4)[0]}),
         ("serve at most 1", {"comm": qfuse.Communicator.for_threads(2)[0], "scheme": "fp8_block"}),
-        ("scheme is 'int4'", {"scheme": "int4"}),
+        ("scheme is 'int3'", {"scheme": "int3"}),
         ("calibration is absent", {"exchange": "int8"}),
         ("calibration is given", {"calibration": TEXTS}),
         (r"shape \(1, 65\)", {"exchange": "int8", "calibration": tokens(1, 65)}),

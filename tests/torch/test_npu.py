@@ -28,7 +28,8 @@ def call_for(scheme, granularity=None):
     return call, x.dequantize().double() @ w.dequantize().double().T
 
 
-@pytest.mark.parametrize("scheme", qfuse.SCHEMES)
+# The vendor's operator has no mode for integers in groups.
+@pytest.mark.parametrize("scheme", [scheme for scheme in qfuse.SCHEMES if scheme not in ("int8_group", "int4")])
 def test_each_mode_sums_over_ranks_with_x3_inside(scheme):
     call, exact = call_for(scheme)
     x3 = normal(*exact.shape, dtype=call.get("y_dtype", torch.float16))

@@ -49,9 +49,9 @@ def load_tokenizer(name: str) -> Any:
     return tokenizer
 
 
-def load_model(name: str) -> Any:
+def load_model(name: str, dtype: str = "float32") -> Any:
     # For a wrong shape, transformers' own error would only point to a report that is not shown.
-    options = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    options = {"dtype": getattr(torch, dtype), "output_loading_info": True, "ignore_mismatched_sizes": True}
     model, report = _load(transformers.AutoModelForCausalLM, "weights", name, **options)
     # transformers would fill them with random numbers.
     if missing := sorted(report["missing_keys"]):
@@ -68,6 +68,12 @@ def load_model(name: str) -> Any:
             "must have float weights, not quantized ones, and a configuration that describes them all"
         )
     return model
+
+
+def skeleton_of(config: Any) -> Any:
+    """The model's modules, without memory for their weights."""
+    with torch.device("meta"):
+        return transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
 
 
 def _belongs_in(model: Any, key: str) -> bool:

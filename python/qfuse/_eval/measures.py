@@ -1,4 +1,4 @@
-"""What is measured of a model, on one rank."""
+"""A model's size, traffic and speed, on one rank."""
 
 import itertools
 import math
@@ -8,73 +8,29 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from qfuse.torch._convert import family_of
-from qfuse.torch._linear import QuantizedLinear
+from qfuse.torch._linear import ParallelLinear
 
-_LOGIT_ROWS = 128
 _TIMED_STEPS = 32
 
 
-def read(model: Any, window: Sequence[int]) -> tuple[Tensor, list[Tensor]]:
-    """The head's inputs and each block's outputs, for the tokens that have a next one."""
-    outputs: list[Tensor] = []
-    hooks = [
-        block.register_forward_hook(lambda _block, _inputs, output: outputs.append(output[0]))
-        for block in family_of(model.config).blocks_of(model)
-    ]
-    last = model.base_model(torch.tensor([window[:-1]]), use_cache=False)[0][0]
-    for hook in hooks:
-        hook.remove()
-    return last, outputs
-
-
-class Score:
-    """Compares a model with its float original, a window at a time."""
-
-    def __init__(self, model: Any, original: Any) -> None:
-        self._model, self._original = model, original
-        self._tokens = 0
-        self._surprise = self._divergence = 0.0
-        self._block_errors = torch.zeros(model.config.num_hidden_layers, dtype=torch.float64)
-
-    def add(self, window: Sequence[int]) -> None:
-        last, outputs = read(self._model, window)
-        exact_last, exact_outputs = (last, outputs) if self._model is self._original else read(self._original, window)
-        self._tokens += len(last)
-        # Token by token, since a text's first is far larger than the rest.
-        self._block_errors += torch.stack(
-            [
-                ((ours - exact).norm(dim=-1) / exact.norm(dim=-1).clamp(min=1e-30)).sum()
-                for ours, exact in zip(outputs, exact_outputs, strict=True)
-            ]
-        )
-        # A whole window's logits could take gigabytes.
-        parts = (tensor.split(_LOGIT_ROWS) for tensor in (last, exact_last, torch.tensor(window[1:])))
-        for ours, exact, following in zip(*parts, strict=True):
-            logs = self._model.lm_head(ours).log_softmax(-1)
-            self._surprise -= logs.gather(1, following[:, None]).sum().item()
-            if self._model is not self._original:
-                exact_logs = self._original.lm_head(exact).log_softmax(-1)
-                self._divergence += (exact_logs.exp() * (exact_logs - logs)).sum().item()
-
-    @property
-    def perplexity(self) -> float:
-        return torch.tensor(self._surprise / self._tokens, dtype=torch.float64).exp().item()
-
-    @property
-    def kl_divergence(self) -> float:
-        return self._divergence / self._tokens
-
-    @property
-    def block_errors(self) -> list[float]:
-        return (self._block_errors / self._tokens).tolist()
+def bits_per_weight(model: Any) -> float:
+    """Of the blocks' linear layers, with their scales and zero points."""
+    family = family_of(model.config)
+    size = count = 0
+    for layer in (block.get_submodule(path) for block in family.blocks_of(model) for path in family.LINEARS):
+        if isinstance(layer, ParallelLinear):
+            size, count = size + layer._stored_bytes, count + layer.in_features * layer.out_features
+        else:
+            weight = layer.get_parameter("weight")
+            size, count = size + weight.nbytes, count + weight.numel()
+    return 8 * size / count
 
 
 def weight_bytes(model: Any) -> int:
     floats: int = sum(tensor.nbytes for tensor in itertools.chain(model.parameters(), model.buffers()))
-    return floats + sum(layer.weight_bytes for layer in model.modules() if isinstance(layer, QuantizedLinear))
+    return floats + sum(layer.weight_bytes for layer in model.modules() if isinstance(layer, ParallelLinear))
 
 
 def exchanged_bytes_per_token(config: Any, exchange: str, ranks: int) -> int:

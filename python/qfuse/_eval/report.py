@@ -16,11 +16,12 @@ from qfuse._eval.run import Result
 from qfuse._schemes import SCHEMES
 
 _LINES = {"plain": "solid", "int8": "dashed", "fp8": "dotted"}
-_MARKERS = "os^vD"
+_MARKERS = "os^vDPX<>*ph"
 
 
 def _title(job: Job) -> str:
-    return f"{job.model}, {job.scored_tokens} tokens".encode(errors="replace").decode()
+    overrides = "".join(f", {pattern}={scheme or 'none'}" for pattern, scheme in job.overrides.items())
+    return f"{job.model}, {job.scored_tokens} tokens{overrides}".encode(errors="replace").decode()
 
 
 def print_json(_job: Job, results: list[Result]) -> None:
@@ -29,17 +30,25 @@ def print_json(_job: Job, results: list[Result]) -> None:
     print(json.dumps(rows, indent=2))
 
 
+def _with_error(value: float, error: float, digits: int) -> str:
+    # Not the sign for it, which some terminals' encodings lack.
+    return f"{value:.{digits}f} ({error:.{digits}f})" if error > 0 else f"{value:.{digits}f}"
+
+
 def print_table(job: Job, results: list[Result]) -> None:
-    figures = ["ranks", "perplexity", "KL", "weights\nMB/rank", "sent\nkB/token", "tokens/s"]
+    figures = ["ranks", "perplexity\n(s.e.)", "KL\n(s.e.)", "top-1\n%", "bits/\nweight"]
+    figures += ["weights\nMB/rank", "sent\nkB/token", "tokens/s"]
     columns = [Column(name, justify="right") for name in figures]
     table = Table("scheme", "exchange", *columns, box=box.SIMPLE_HEAD, padding=0, show_edge=False)
     for result in results:
         table.add_row(
-            result.scheme,
+            result.name,
             result.exchange,
             str(result.ranks),
-            f"{result.perplexity:.2f}",
-            f"{result.kl_divergence:.4f}",
+            _with_error(result.perplexity, result.perplexity_standard_error, 2),
+            _with_error(result.kl_divergence, result.kl_divergence_standard_error, 4),
+            f"{100 * result.top1_agreement:.1f}",
+            f"{result.bits_per_weight:.2f}",
             f"{result.weight_bytes / 1e6:.1f}",
             f"{result.exchanged_bytes_per_token / 1e3:.1f}",
             f"{result.tokens_per_second:.0f}",
@@ -49,19 +58,30 @@ def print_table(job: Job, results: list[Result]) -> None:
     Console(width=200).print(table)
 
 
+def _colour(result: Result) -> str:
+    """A scheme has one colour in every plot, and a float type is black."""
+    return f"C{SCHEMES.index(result.scheme)}" if result.scheme in SCHEMES else "black"
+
+
 def save_plot(job: Job, results: list[Result], path: Path) -> None:
-    quantized = results[1:]
-    figure = Figure(figsize=(9, max(4.5, 0.2 * len(quantized) + 1)), layout="constrained")
+    # The legend has the order of the lines.
+    rows = sorted(results[1:], key=lambda result: -sum(result.block_errors))
+    # The marker tells apart what shares a colour and a line style.
+    variants = sorted({(result.name.partition("+")[2], result.ranks) for result in rows})
+    figure = Figure(figsize=(10, max(5.5, 0.2 * len(rows) + 1)), layout="constrained")
     axes = figure.subplots()
-    for result in quantized:
+    for result in rows:
+        variant = variants.index((result.name.partition("+")[2], result.ranks))
+        setting = f", {result.exchange} exchange, {result.ranks} rank{'s' * (result.ranks > 1)}"
         axes.plot(
             range(1, len(result.block_errors) + 1),
             [100 * error for error in result.block_errors],
-            color=f"C{SCHEMES.index(result.scheme)}",
+            color=_colour(result),
             linestyle=_LINES[result.exchange],
-            marker=_MARKERS[sorted(job.ranks).index(result.ranks) % len(_MARKERS)],
-            markersize=3,
-            label=f"{result.scheme}, {result.exchange} exchange, {result.ranks} rank{'s' * (result.ranks > 1)}",
+            marker=_MARKERS[variant % len(_MARKERS)],
+            markersize=6 if variant else 3,
+            markerfacecolor="white" if variant else None,
+            label=result.name + setting * (result.scheme in SCHEMES),
         )
     axes.set_title(_title(job), parse_math=False)
     axes.set(xlabel="block", ylabel="error of its output against the float model's (%)", yscale="log")

@@ -11,8 +11,15 @@ from rich.progress import Progress
 import qfuse
 from qfuse._eval import measures
 from qfuse._eval.loading import load_model
-from qfuse._eval.plan import Job
+from qfuse._eval.plan import Job, asked_activations
+from qfuse._eval.score import Original, Score, read
 from qfuse.torch import convert
+from qfuse.torch._recipes import Recipe
+
+FLOAT32 = "none"
+
+# A recipe, or the name of a float model's row; and an exchange.
+Setting = tuple[Recipe | str, str]
 
 
 @dataclass(frozen=True)
@@ -20,64 +27,106 @@ class Result:
     """The fields are the keys of `--json`."""
 
     scheme: str
+    activations: str | None
+    rotate: bool
+    overrides: dict[str, str | None]
     exchange: str
     ranks: int
     tokens: int
     perplexity: float
+    perplexity_standard_error: float
+    perplexity_ratio: float
+    perplexity_ratio_standard_error: float
     kl_divergence: float
+    kl_divergence_standard_error: float
+    top1_agreement: float
+    bits_per_weight: float
     weight_bytes: int
     exchanged_bytes_per_token: int
     tokens_per_second: float
     block_errors: list[float]
 
+    @property
+    def name(self) -> str:
+        """As `--scheme` takes it."""
+        return self.scheme if self.activations is None else Recipe(self.scheme, self.activations, self.rotate).name
 
-def _converted(original: Any, job: Job, scheme: str, exchange: str, comm: qfuse.Communicator) -> Any:
-    if scheme == "none":
-        return original
-    model = copy.deepcopy(original, {id(weight): weight for weight in original.parameters()})
-    calibration = torch.tensor([job.calibration]) if exchange == "int8" else None
-    return convert(model, scheme, comm=comm, exchange=exchange, calibration=calibration, float_head=job.float_head)
+
+def _model_for(original: Any, job: Job, recipe: Recipe | str, exchange: str, comm: qfuse.Communicator) -> Any:
+    if isinstance(recipe, str):
+        # A cast would also round the rotary frequencies, which loading keeps in float32.
+        return original if recipe == FLOAT32 else load_model(job.model, recipe)
+    return convert(
+        copy.deepcopy(original, {id(weight): weight for weight in original.parameters()}),
+        recipe.scheme,
+        comm=comm,
+        exchange=exchange,
+        calibration=torch.tensor([job.calibration]) if exchange == "int8" else None,
+        float_head=job.float_head,
+        activations=asked_activations(recipe, job.activations),
+        rotate=recipe.rotate,
+        overrides=job.overrides,
+    )
+
+
+def _result(job: Job, setting: Setting, ranks: int, model: Any, score: Score, speed: float) -> Result:
+    recipe, exchange = setting
+    perplexity, ratio, divergence = score.perplexity, score.perplexity_ratio, score.kl_divergence
+    return Result(
+        scheme=recipe.scheme if isinstance(recipe, Recipe) else recipe,
+        activations=recipe.activations if isinstance(recipe, Recipe) else None,
+        rotate=isinstance(recipe, Recipe) and recipe.rotate,
+        overrides=job.overrides if isinstance(recipe, Recipe) else {},
+        exchange=exchange,
+        ranks=ranks,
+        tokens=job.scored_tokens,
+        perplexity=perplexity.value,
+        perplexity_standard_error=perplexity.standard_error,
+        perplexity_ratio=ratio.value,
+        perplexity_ratio_standard_error=ratio.standard_error,
+        kl_divergence=divergence.value,
+        kl_divergence_standard_error=divergence.standard_error,
+        top1_agreement=score.top1_agreement,
+        bits_per_weight=measures.bits_per_weight(model),
+        weight_bytes=measures.weight_bytes(model),
+        exchanged_bytes_per_token=measures.exchanged_bytes_per_token(model.config, exchange, ranks),
+        tokens_per_second=speed,
+        block_errors=score.block_errors,
+    )
 
 
 @torch.no_grad()
-def _run_rank(comm: qfuse.Communicator, job: Job, settings: list[tuple[str, str]]) -> list[Result]:
+def _run_rank(comm: qfuse.Communicator, job: Job, settings: list[Setting]) -> list[Result]:
     """Rank 0 keeps the score, and the others only take part."""
     torch.set_num_threads(qfuse.info()["threads"])
     console = Console(stderr=True)
     results = []
     with Progress(console=console, transient=True, disable=comm.rank > 0 or not console.is_terminal) as progress:
         bar = progress.add_task("loading", total=len(settings) * len(job.windows))
-        original = load_model(job.model)
-        for scheme, exchange in settings:
-            progress.update(bar, description=f"{scheme}, {exchange} exchange, ranks: {comm.size}")
-            model = _converted(original, job, scheme, exchange, comm)
-            score = measures.Score(model, original)
+        original = Original(load_model(job.model))
+        for recipe, exchange in settings:
+            name = recipe if isinstance(recipe, str) else recipe.name
+            progress.update(bar, description=f"{name}, {exchange} exchange, ranks: {comm.size}")
+            model = _model_for(original.model, job, recipe, exchange, comm)
+            score = Score(model, original)
             for window in job.windows:
-                score.add(window) if comm.rank == 0 else measures.read(model, window)
+                score.add(window) if comm.rank == 0 else read(model, window)
                 progress.advance(bar)
             speed = measures.decoding_speed(model, job.windows[0])
             if comm.rank == 0:
-                results.append(
-                    Result(
-                        scheme,
-                        exchange,
-                        comm.size,
-                        job.scored_tokens,
-                        score.perplexity,
-                        score.kl_divergence,
-                        measures.weight_bytes(model),
-                        measures.exchanged_bytes_per_token(model.config, exchange, comm.size),
-                        speed,
-                        score.block_errors,
-                    )
-                )
+                results.append(_result(job, (recipe, exchange), comm.size, model, score, speed))
     return results
 
 
 def run(job: Job) -> list[Result]:
-    """The float model comes first. Several ranks are processes, since threads would take turns at the GIL."""
+    """The float32 model comes first, and the model in its own type last, so that it moves no other row.
+
+    Several ranks are processes, since threads would take turns at the GIL.
+    """
     (alone,) = qfuse.Communicator.for_threads(1)
-    results = _run_rank(alone, job, [("none", "plain"), *(job.settings if 1 in job.ranks else [])])
+    own: list[Setting] = [] if job.own_type is None else [(job.own_type, "plain")]
+    results = _run_rank(alone, job, [(FLOAT32, "plain"), *(job.settings if 1 in job.ranks else []), *own])
+    last = [results.pop() for _ in own]
     for ranks in sorted(job.ranks - {1}):
         results += qfuse.run_ranks(_run_rank, ranks, job, job.settings, processes=True)[0]
-    return results
+    return results + last

@@ -9,19 +9,21 @@ stay those of transformers. It has two paths:
   did. A block takes it when a part has a hook, or code that the fused path does not know.
 """
 
+import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
-from qfuse.torch._floats import forward_owner, has_hooks
+from qfuse.torch._floats import forward_owner, has_hooks, weight_and_bias
 from qfuse.torch._guards import Guarded
 from qfuse.torch._linear import ColumnParallelLinear, QKVParallelLinear, RowParallelLinear
 from qfuse.torch._lockstep import Lockstep, alike
-from qfuse.torch._norm import NORMS, add_norm_quant, is_fusable, terms_of
+from qfuse.torch._norm import NORMS, add_norm, add_norm_quant, is_fusable, terms_of
+from qfuse.torch._recipes import ROTATED_RUN, Recipe, usual_multiple
 from qfuse.torch._shares import Split
 
 # PyTorch's modules that treat each feature by itself, and so can work on a rank's share.
@@ -32,7 +34,32 @@ class Layer(NamedTuple):
     """What a linear layer becomes. Shares are cut at multiples of `multiple_of`."""
 
     kind: type[ColumnParallelLinear] | type[RowParallelLinear]
-    multiple_of: int | None = None
+    multiple_of: int
+
+
+Recipes = Mapping[str, Recipe | None]  # by the layers' paths in a block
+
+
+def _heads_together(block: nn.Module, output: str, recipes: Recipes, width: int, ranks: int) -> int:
+    """How many key heads go to a rank as one, where each gives `width` inputs to the layer `output`.
+
+    That keeps the rotation's runs whole, unless it would leave a rank without heads.
+    """
+    recipe, inputs = recipes[output], weight_and_bias(block.get_submodule(output))[0].shape[1]
+    run = math.lcm(width, ROTATED_RUN if recipe is not None and recipe.rotate else 1)
+    return run // width if math.ceil(inputs / run) >= ranks else 1
+
+
+def _inner_multiple(block: nn.Module, output: str, recipes: Recipes, ranks: int) -> int:
+    """The MLP's layers must cut its features alike, whatever their schemes."""
+    inputs = weight_and_bias(block.get_submodule(output))[0].shape[1]
+    return usual_multiple([recipe for path, recipe in recipes.items() if path.startswith("mlp.")], inputs, ranks)
+
+
+def _common_tokens(recipes: list[Recipe | None]) -> Recipe | None:
+    """A recipe whose tokens suit all these layers, if there is one."""
+    forms = {None if recipe is None else (recipe.activations, recipe.rotate) for recipe in recipes}
+    return recipes[0] if len(forms) == 1 else None
 
 
 class _Part(NamedTuple):
@@ -87,7 +114,7 @@ class FusedBlock(Guarded):
 
     BLOCKS: ClassVar[str]  # the name of the base model's list of blocks
     LINEARS: ClassVar[tuple[str, ...]]  # the first gives the keys
-    _NORMS: ClassVar[tuple[str, ...]]
+    _NORMS: ClassVar[dict[str, tuple[str, ...]]]  # and the layers that read each
     _CLASSES: ClassVar[tuple[str, ...]]  # of transformers, whose `forward` the fused path stands for, or keeps
 
     @classmethod
@@ -97,7 +124,7 @@ class FusedBlock(Guarded):
 
     @classmethod
     @abstractmethod
-    def layers_of(cls, block: Any) -> dict[str, Layer]:
+    def layers_of(cls, block: Any, recipes: Recipes, ranks: int) -> dict[str, Layer]:
         """By their paths in the float block."""
 
     @classmethod
@@ -116,15 +143,17 @@ class FusedBlock(Guarded):
         return [path for path, part in parts if not f"{path}.".startswith(inside_linears) and not is_known(path, part)]
 
     @classmethod
-    def adopt(cls: Any, block: Any, scheme: str, fusable: bool, number: int, lockstep: Lockstep | None) -> None:
+    def adopt(cls: Any, block: Any, fusable: bool, number: int, lockstep: Lockstep | None) -> None:
         """Completes a block whose linear layers are replaced. `number` counts the model's blocks from 1."""
         block.__class__ = _fused_class(cls, block.__class__)
-        block._prepare(scheme, fusable, number, lockstep)
+        block._prepare(fusable, number, lockstep)
 
-    def _prepare(self, scheme: str, fusable: bool, number: int, lockstep: Lockstep | None) -> None:
-        self._scheme, self._number, self._lockstep = scheme, number, lockstep
+    def _prepare(self, fusable: bool, number: int, lockstep: Lockstep | None) -> None:
+        self._number, self._lockstep = number, lockstep
         self._parts = _parts_of(self) if fusable else None
         self._layers: list[Any] = [self.get_submodule(path) for path in self.LINEARS]
+        recipes = {path: layer._recipe for path, layer in zip(self.LINEARS, self._layers, strict=True)}
+        self._tokens = {norm: _common_tokens([recipes[path] for path in paths]) for norm, paths in self._NORMS.items()}
         self._hooked_layers = [layer for layer in self._layers if layer._float_hooks.remain()]
         # On the instance it would hide this class's.
         self._instance_forward = vars(self).pop("forward", None)
@@ -183,23 +212,31 @@ class FusedBlock(Guarded):
             layer._whole = whole
 
     def _normed(self, norm: str, x: Tensor, residual: Tensor | None = None) -> Any:
-        return add_norm_quant(x, residual, self._scheme, *terms_of(self._modules[norm]))
+        recipe = self._tokens[norm]
+        module: Any = self._modules[norm]
+        if recipe is not None:
+            return add_norm_quant(x, residual, recipe, *terms_of(module))
+        # Each layer then quantizes for itself. A float32 norm in a 16-bit model may give float32.
+        normed, total = add_norm(x, residual, module)
+        return normed.to(total.dtype), total
 
 
 class FusedGPT2Block(FusedBlock):
     BLOCKS = "h"
     LINEARS = ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
-    _NORMS = ("ln_1", "ln_2")
+    _NORMS: ClassVar = {"ln_1": ("attn.c_attn",), "ln_2": ("mlp.c_fc",)}
     _CLASSES = ("GPT2Block", "GPT2Attention", "GPT2MLP")
 
     @classmethod
-    def layers_of(cls, block: Any) -> dict[str, Layer]:
+    def layers_of(cls, block: Any, recipes: Recipes, ranks: int) -> dict[str, Layer]:
         head = block.attn.head_dim
+        head *= _heads_together(block, "attn.c_proj", recipes, head, ranks)
+        inner = _inner_multiple(block, "mlp.c_proj", recipes, ranks)
         return {
             "attn.c_attn": Layer(QKVParallelLinear, head),
             "attn.c_proj": Layer(RowParallelLinear, head),
-            "mlp.c_fc": Layer(ColumnParallelLinear),
-            "mlp.c_proj": Layer(RowParallelLinear),
+            "mlp.c_fc": Layer(ColumnParallelLinear, inner),
+            "mlp.c_proj": Layer(RowParallelLinear, inner),
         }
 
     def _set_whole(self: Any, whole: bool) -> None:
@@ -226,7 +263,10 @@ class FusedLlamaBlock(FusedBlock):
         *(f"self_attn.{name}_proj" for name in "kqvo"),
         *(f"mlp.{name}_proj" for name in ("gate", "up", "down")),
     )
-    _NORMS = ("input_layernorm", "post_attention_layernorm")
+    _NORMS: ClassVar = {
+        "input_layernorm": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+        "post_attention_layernorm": ("mlp.gate_proj", "mlp.up_proj"),
+    }
     _CLASSES = tuple(
         family + part
         for family in ("Llama", "Mistral", "Qwen2", "Qwen3")
@@ -234,18 +274,20 @@ class FusedLlamaBlock(FusedBlock):
     )
 
     @classmethod
-    def layers_of(cls, block: Any) -> dict[str, Layer]:
-        head = block.self_attn.head_dim
+    def layers_of(cls, block: Any, recipes: Recipes, ranks: int) -> dict[str, Layer]:
+        head, queries = block.self_attn.head_dim, block.self_attn.num_key_value_groups
+        head *= _heads_together(block, "self_attn.o_proj", recipes, head * queries, ranks)
         # The query heads that share a key head go with it.
-        group = head * block.self_attn.num_key_value_groups
+        group = head * queries
+        inner = _inner_multiple(block, "mlp.down_proj", recipes, ranks)
         return {
             "self_attn.q_proj": Layer(ColumnParallelLinear, group),
             "self_attn.k_proj": Layer(ColumnParallelLinear, head),
             "self_attn.v_proj": Layer(ColumnParallelLinear, head),
             "self_attn.o_proj": Layer(RowParallelLinear, group),
-            "mlp.gate_proj": Layer(ColumnParallelLinear),
-            "mlp.up_proj": Layer(ColumnParallelLinear),
-            "mlp.down_proj": Layer(RowParallelLinear),
+            "mlp.gate_proj": Layer(ColumnParallelLinear, inner),
+            "mlp.up_proj": Layer(ColumnParallelLinear, inner),
+            "mlp.down_proj": Layer(RowParallelLinear, inner),
         }
 
     def _fused(self: Any, hidden_states: Tensor, *arguments: Any, **options: Any) -> Any:

@@ -1,9 +1,11 @@
 """Converts a Hugging Face model: checks all of it, makes all its layers, and only then puts them in."""
 
+import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from typing import Any, NoReturn, TypeVar
 
 import torch
@@ -13,13 +15,14 @@ from qfuse._arrays import float_type_name
 from qfuse._communicator import Communicator, abandoning, handle_of
 from qfuse._errors import ArgumentError, choice, wrong_kind
 from qfuse._operators import EXCHANGES
-from qfuse._schemes import WEIGHT_FORMS
-from qfuse.torch._blocks import FusedBlock, FusedGPT2Block, FusedLlamaBlock
+from qfuse.torch._blocks import FusedBlock, FusedGPT2Block, FusedLlamaBlock, Recipes
 from qfuse.torch._floats import check_linear, has_other_forward, weight_and_bias
-from qfuse.torch._head import Int8Head, probe_tokens
-from qfuse.torch._linear import QuantizedLinear, RowParallelLinear
+from qfuse.torch._head import QuantizedHead, probe_tokens
+from qfuse.torch._linear import ParallelLinear, RowParallelLinear
 from qfuse.torch._lockstep import Lockstep, digest_of
 from qfuse.torch._model import mark_converted
+from qfuse.torch._recipes import HEAD, Recipe, overridden, recipe_of
+from qfuse.torch._unquantized import IN_FLOATS
 
 Model = TypeVar("Model", bound=nn.Module)
 Family = type[FusedBlock]
@@ -76,10 +79,20 @@ def _claimed(base: nn.Module) -> Iterator[None]:
 
 
 def _check_model(model: Any, comm: Communicator | None) -> Family:
-    if any(isinstance(module, QuantizedLinear) for module in model.modules()):
+    if any(isinstance(module, ParallelLinear) for module in model.modules()):
         raise ArgumentError("model is converted already, but must have float weights; each rank needs its own copy")
     float_type_name(model.dtype, "the model's dtype")
     return family_of(model.config, 1 if comm is None else handle_of(comm).size())
+
+
+def layer_names(model: Any, family: Family) -> list[list[str]]:
+    """The names of each linear layer, for `overrides` to match."""
+    places: dict[nn.Module, list[str]] = {block: [] for block in family.blocks_of(model)}
+    for name, module in model.named_modules(remove_duplicate=False):
+        if module in places:
+            places[module].append(name)
+    names = [[f"{name}.{path}" for name in own] for own in places.values() for path in family.LINEARS]
+    return names + [[HEAD]] * hasattr(model, HEAD)
 
 
 def _check_block(block: nn.Module, name: str, family: Family) -> None:
@@ -186,23 +199,29 @@ def _probe(base: Any, family: Family, unknown: dict[nn.Module, list[str]], names
     return samples
 
 
-def _quantized_layers(
-    block: nn.Module, name: str, family: Family, scheme: str, comm: Communicator | None, exchange: str
-) -> dict[str, QuantizedLinear]:
-    layers: dict[str, QuantizedLinear] = {}
-    for path, (kind, multiple_of) in family.layers_of(block).items():
-        options: Any = {"exchange": exchange} if kind is RowParallelLinear else {}
+def _layers(
+    block: nn.Module, name: str, family: Family, recipes: Recipes, comm: Communicator | None, exchange: str
+) -> dict[str, ParallelLinear]:
+    layers: dict[str, ParallelLinear] = {}
+    for path, (kind, multiple_of) in family.layers_of(block, recipes, 1 if comm is None else comm.size).items():
+        linear, recipe = block.get_submodule(path), recipes[path]
+        options: Any = {"comm": comm, "multiple_of": multiple_of}
+        if kind is RowParallelLinear:
+            options["exchange"] = exchange
         try:
-            layers[path] = kind(block.get_submodule(path), scheme, comm=comm, multiple_of=multiple_of, **options).eval()
+            layer = IN_FLOATS[kind](linear, **options) if recipe is None else kind(linear, **asdict(recipe), **options)
         except ArgumentError as error:
             raise ArgumentError(f"{name}.{path} cannot be converted: {error}") from None
+        layers[path] = layer.eval()
     return layers
 
 
-def _description(blocks: list[nn.Module], family: Family, scheme: str) -> str:
+def _description(blocks: list[nn.Module], family: Family, recipe: Recipe, others: Recipes) -> str:
     """What the ranks compare of their models. A few weights of each layer tell two checkpoints apart."""
     weights = (weight_and_bias(block.get_submodule(path))[0] for block in blocks for path in family.LINEARS)
-    return f"the {scheme} model #{digest_of(weight.diagonal() for weight in weights)}"
+    model = f"the {recipe.name} model #{digest_of(weight.diagonal() for weight in weights)}"
+    digest = hashlib.blake2b(repr(sorted(others.items())).encode(), digest_size=6).hexdigest()
+    return f"{model} with overrides #{digest}" if others else model
 
 
 def _calibrate(base: Any, tokens: Tensor) -> None:
@@ -211,7 +230,7 @@ def _calibrate(base: Any, tokens: Tensor) -> None:
     def calibrating(layer: RowParallelLinear) -> Any:
         def product(x: Any, residual: Tensor | None = None) -> Tensor:
             layer.calibrate(x, widen=True)
-            return RowParallelLinear._product(layer, x, residual)
+            return type(layer)._product(layer, x, residual)
 
         return product
 
@@ -232,6 +251,9 @@ def convert(
     exchange: str = "plain",
     calibration: Tensor | None = None,
     float_head: bool = False,
+    activations: str | None = None,
+    rotate: bool = False,
+    overrides: Mapping[str, str | None] | None = None,
 ) -> Model:
     """Turns a Hugging Face GPT-2, Llama, Mistral, Qwen2 or Qwen3 model into this rank's part of it, in place.
 
@@ -239,13 +261,18 @@ def convert(
     inputs. The int8 `exchange` needs `calibration`: the token ids, (texts, length), of some sample text. The
     language-model head, which every rank has whole, becomes int8 unless `float_head` is set. After any error the model
     is as it was.
+
+    `activations` gives the activations another scheme than the weights' own. `rotate` multiplies each 32 inputs, and
+    the weight's matching columns, by a Hadamard matrix before quantizing, which spreads outliers. `overrides` maps
+    patterns of layer names, such as "*.down_proj" or "lm_head", to another scheme, or to None for floats. The first
+    pattern that matches a layer wins.
     """
     with abandoning(comm), torch.no_grad(), ExitStack() as claim, ExitStack() as undo:
         models = _transformers_models(model)
         top, base = models[0], models[-1]
         claim.enter_context(_claimed(base))
         family = _check_model(top, comm)
-        choice("scheme", scheme, WEIGHT_FORMS)
+        recipe = recipe_of(scheme, activations, rotate)
         choice("exchange", exchange, EXCHANGES)
         _check_calibration(calibration, exchange, top.config)
         names = {module: name for name, module in top.named_modules()}
@@ -253,25 +280,32 @@ def convert(
         blocks = list(dict.fromkeys(family.blocks_of(base)))
         for block in blocks:
             _check_block(block, names[block], family)
-        head = None if float_head else getattr(top, "lm_head", None)
+        others = overridden(layer_names(top, family), overrides, activations, rotate, float_head)
+        head_recipe = None if float_head else others.get(HEAD, recipe_of("int8"))
+        head = None if head_recipe is None else getattr(top, HEAD, None)
         if head is not None:
             _check_head(head)
 
         _freeze(undo, model)
-        layers = [_quantized_layers(block, names[block], family, scheme, comm, exchange) for block in blocks]
+        layers = []
+        for block in blocks:
+            recipes = {path: others.get(f"{names[block]}.{path}", recipe) for path in family.LINEARS}
+            layers.append(_layers(block, names[block], family, recipes, comm, exchange))
         unknown = {block: family.unknown_parts(block) for block in blocks}
         if head is not None or any(unknown.values()):
             samples = _probe(base, family, unknown, names)
-        lockstep = None if comm is None or comm.size == 1 else Lockstep(comm, _description(blocks, family, scheme))
+        lockstep = None
+        if comm is not None and comm.size > 1:
+            lockstep = Lockstep(comm, _description(blocks, family, recipe, others))
 
-        if head is not None:
+        if head is not None and head_recipe is not None:
             tied = any(head.weight is weight for weight in base.parameters())
-            _put_module(undo, top, "lm_head", Int8Head(head, samples, tied).eval())
+            _put_module(undo, top, HEAD, QuantizedHead(head, samples, tied, head_recipe).eval())
         for block, own in zip(blocks, layers, strict=True):
             for path, layer in own.items():
                 _put_module(undo, block, path, layer)
         for number, block in enumerate(blocks, 1):
-            family.adopt(block, scheme, not unknown[block], number, lockstep)
+            family.adopt(block, not unknown[block], number, lockstep)
         for one in models:
             mark_converted(one, family, lockstep)
         if calibration is not None:

@@ -1,4 +1,4 @@
-"""The language-model head in int8. In a small model it is a third of the weights that each new token reads."""
+"""The language-model head, usually in int8. In a small model it is a third of the weights that each new token reads."""
 
 from typing import Any
 
@@ -9,11 +9,12 @@ from qfuse._errors import ArgumentError
 from qfuse.torch._floats import FloatHooks, check_linear, linear_of, weight_and_bias
 from qfuse.torch._guards import Guarded, watch_gradients
 from qfuse.torch._linear import ColumnParallelLinear
+from qfuse.torch._recipes import Recipe
 
 _FLOAT_CHANNELS = 16
 
 
-class Int8Head(Guarded):
+class QuantizedHead(Guarded):
     """The channels that are largest in `samples` stay in floats.
 
     A few of them are hundreds of times the rest, and would take all of int8's range: GPT-2's perplexity would rise by
@@ -26,8 +27,9 @@ class Int8Head(Guarded):
     weight: nn.Parameter
     _large_weight: Tensor
 
-    def __init__(self, head: nn.Module, samples: Tensor, tied: bool) -> None:
+    def __init__(self, head: nn.Module, samples: Tensor, tied: bool, recipe: Recipe) -> None:
         super().__init__()
+        self._recipe = recipe
         sizes = samples.flatten(0, -2).float().abs().mean(0)
         # Not a buffer, which Module.type() would cast.
         self._large = sizes.topk(min(_FLOAT_CHANNELS, len(sizes))).indices.sort().values
@@ -67,7 +69,8 @@ class Int8Head(Guarded):
         return logits.view(*x.shape[:-1], self.rest.out_features)
 
     def _quantize(self, weight: Tensor, bias: Tensor | None) -> None:
-        self.rest = ColumnParallelLinear(linear_of(weight.index_fill(1, self._large, 0), bias), "int8")
+        rest, recipe = linear_of(weight.index_fill(1, self._large, 0), bias), self._recipe
+        self.rest = ColumnParallelLinear(rest, recipe.scheme, activations=recipe.activations, rotate=recipe.rotate)
         self.register_buffer("_large_weight", weight[:, self._large].T.contiguous())
 
     def _writes(self) -> int | None:

@@ -1,5 +1,6 @@
 """Quantized linear layers that are split among ranks."""
 
+import functools
 import warnings
 from typing import Any, NoReturn, cast
 
@@ -7,15 +8,16 @@ import torch
 from torch import Tensor, fx, nn
 
 import qfuse
-from qfuse._communicator import abandon, abandoning
+from qfuse._communicator import abandon, abandoning, handle_of
 from qfuse._errors import ArgumentError, choice
 from qfuse._operators import EXCHANGES
-from qfuse._schemes import TOKEN_FORMS, WEIGHT_FORMS
+from qfuse._schemes import token_form
 from qfuse.torch import _ops
 from qfuse.torch._floats import FloatHooks, check_linear, tensor_of, weight_and_bias
 from qfuse.torch._guards import Guarded, watch_gradients
 from qfuse.torch._library import for_graph, name_of
-from qfuse.torch._lockstep import alike
+from qfuse.torch._lockstep import agree, alike
+from qfuse.torch._recipes import Recipe, recipe_of, usual_multiple
 from qfuse.torch._shares import Split, share_of
 
 # Text that was not calibrated on exceeds the samples' range, and clipping costs more than a coarser step.
@@ -26,8 +28,8 @@ def _as_type(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     return tensor.to(dtype) if tensor is not None and tensor.dtype != dtype else tensor
 
 
-class QuantizedLinear(Guarded):
-    """One rank's part of a layer."""
+class ParallelLinear(Guarded):
+    """One rank's part of a layer. Only a subclass that keeps floats has no recipe."""
 
     # Whether the ranks divide the inputs and sum their results, or divide the outputs.
     _SUMS: bool
@@ -35,25 +37,27 @@ class QuantizedLinear(Guarded):
     _RUNS = 1
 
     bias: Tensor | None
+    _recipe: Any
     _partial_scales: Tensor | None
     _sum_scales: Tensor | None
 
     def __init__(
         self,
         linear: nn.Module,
-        scheme: str,
+        recipe: Recipe | None,
         comm: qfuse.Communicator | None,
         multiple_of: int | None,
         exchange: str = "plain",
     ) -> None:
         super().__init__()
         check_linear(linear, "linear")
-        form = choice("scheme", scheme, WEIGHT_FORMS)
         choice("exchange", exchange, EXCHANGES)
         weight, bias = weight_and_bias(linear)
         features = weight.shape[self._SUMS] // self._RUNS
-        self.share = share = share_of(features, form.block if multiple_of is None else multiple_of, comm)
-        self._scheme, self._comm, self._exchange = scheme, comm, exchange
+        if multiple_of is None:
+            multiple_of = usual_multiple([recipe], features, 1 if comm is None else handle_of(comm).size())
+        self.share = share = share_of(features, multiple_of, comm)
+        self._recipe, self._comm, self._exchange = recipe, comm, exchange
         self._comm_name = name_of(comm) if comm is not None and self._SUMS else None
         self._split = None
         if comm is not None and comm.size > 1:
@@ -63,8 +67,12 @@ class QuantizedLinear(Guarded):
             else:
                 weight = weight.unflatten(0, (self._RUNS, features))[:, share].flatten(0, 1)
                 bias = None if bias is None else split.own(bias)
-        self._weight = qfuse.quantize(weight.contiguous(), scheme).pack()
-        self._weight_name = name_of(self._weight)
+        self._keep(weight)
+        # The keywords move the cuts, and a sum of shares that overlap would look like any other.
+        self._compares = False
+        if recipe is not None and recipe.extras and self._SUMS and comm is not None and comm.size > 1:
+            self._compares = True
+            _ops.BEFORE_FIRST_PRODUCT[self._weight] = functools.partial(agree, comm, f"ran a layer of {recipe.name}")
         self._float_hooks = FloatHooks(linear)
         # A block sets this while it runs module by module, and a call then takes and gives all features.
         self._whole = False
@@ -72,6 +80,15 @@ class QuantizedLinear(Guarded):
         self.register_buffer("bias", None if bias is None else bias.clone())
         self.register_buffer("_partial_scales", None)
         self.register_buffer("_sum_scales", None)
+
+    def _keep(self, weight: Tensor) -> None:
+        codes = qfuse.quantize(weight.contiguous(), self._recipe.scheme, rotate=self._recipe.rotate)
+        self._weight = codes.pack()
+        self._weight_name = name_of(self._weight)
+        # Unlike the packed size, this is the same on every machine.
+        self._stored_bytes = sum(
+            part.nbytes for part in (codes.codes, codes.scales, codes.zero_points) if part is not None
+        )
 
     @property
     def weight_bytes(self) -> int:
@@ -95,7 +112,7 @@ class QuantizedLinear(Guarded):
     def _as_float_layer(self, x: Tensor | qfuse.Quantized, residual: Tensor | None) -> Tensor:
         """The float layer's hooks see floats, all features, and no residual."""
         if isinstance(x, qfuse.Quantized):
-            x = _ops.dequantize(x.codes, x.scales, self._scheme_of(x), getattr(torch, x.dtype))
+            x = _ops.dequantize(x.codes, x.scales, self._scheme_of(x), x.rotated, getattr(torch, x.dtype))
         shares = None if self._whole else self._split
         result = self._float_hooks.around(self._whole_product, shares.gather(x) if shares and self._SUMS else x)
         result = shares.own(result) if shares and not self._SUMS else result
@@ -111,8 +128,8 @@ class QuantizedLinear(Guarded):
     def _product(self, x: Tensor | qfuse.Quantized, residual: Tensor | None = None) -> Tensor:
         if torch.is_grad_enabled():
             watch_gradients(x, residual)
-        traced = _ops.is_traced()
-        tokens = x if isinstance(x, qfuse.Quantized) else _ops.tokens_of(x, self._scheme, traced)
+        traced, recipe = _ops.is_traced(), self._recipe
+        tokens = x if isinstance(x, qfuse.Quantized) else _ops.tokens_of(x, recipe.activations, recipe.rotate, traced)
         dtype = usual = getattr(torch, tokens.dtype)
         if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(device := tokens.codes.device.type):
             # Autocast's operators take float32 and its own type, but some refuse the other 16-bit one.
@@ -129,6 +146,7 @@ class QuantizedLinear(Guarded):
                 dtype,
                 tokens.scales,
                 self._scheme_of(tokens),
+                recipe.rotate,
                 for_graph(self._weight_name),
                 None if bias is None else bias.detach(),
                 _ops.detached(residual),
@@ -138,6 +156,8 @@ class QuantizedLinear(Guarded):
                 sum_scales,
             )
         else:
+            if self._compares:
+                _ops.prepare_product(self._weight)
             result = qfuse.linear(
                 tokens,
                 self._weight,
@@ -150,12 +170,22 @@ class QuantizedLinear(Guarded):
             )
         return cast(Tensor, result)
 
+    def _partials(self, x: Tensor | qfuse.Quantized) -> Tensor:
+        """This rank's product, with nothing added."""
+        recipe = self._recipe
+        tokens = x if isinstance(x, qfuse.Quantized) else _ops.tokens_of(x, recipe.activations, recipe.rotate)
+        return cast(Tensor, qfuse.linear(tokens, self._weight))
+
     def _scheme_of(self, x: qfuse.Quantized) -> str:
         """The operators know tokens only by their scheme."""
-        form = TOKEN_FORMS[self._scheme]
-        if (x.code_type, x.granularity) != (form.code_type, form.granularity):
-            raise ArgumentError(f"x has {x.code_type} codes by {x.granularity}, but must be for {self._scheme}")
-        return self._scheme
+        recipe: Recipe = self._recipe
+        form = token_form(recipe.activations, recipe.rotate)
+        if (x.code_type, x.granularity, x.rotated) != (form.code_type, form.granularity, form.rotated):
+            raise ArgumentError(
+                f"x has {'rotated ' * x.rotated}{x.code_type} codes by {x.granularity}, but must be for "
+                f"{recipe.activations}, with rotate={recipe.rotate}"
+            )
+        return recipe.activations
 
     def _is_fixed(self, name: str, value: object) -> bool:
         if name == "bias" and isinstance(value, Tensor):
@@ -170,15 +200,16 @@ class QuantizedLinear(Guarded):
         raise qfuse.Error("a quantized layer cannot be saved; save the float one, and convert it after loading")
 
     def extra_repr(self) -> str:
-        return f"in_features={self.in_features}, out_features={self.out_features}, scheme={self._scheme!r}"
+        recipe = "scheme=None" if self._recipe is None else self._recipe.as_keywords()
+        return f"in_features={self.in_features}, out_features={self.out_features}, {recipe}"
 
 
-class ColumnParallelLinear(QuantizedLinear):
+class ColumnParallelLinear(ParallelLinear):
     """This rank's share of the outputs of the float layer `linear`; it exchanges nothing.
 
-    Shares are cut at multiples of `multiple_of`, by default the length of the scheme's scale block, and may differ in
-    size. `share` is the slice of outputs that this rank has. A call takes floats, or the tokens from `AddNormQuant`,
-    and an optional `residual` to add.
+    Shares are cut at multiples of `multiple_of`, which by default keeps scale blocks and rotated runs whole, and may
+    differ in size. `share` is the slice of outputs that this rank has. A call takes floats, or the tokens from
+    `AddNormQuant`, and an optional `residual` to add. `activations` and `rotate` are as in `convert`.
     """
 
     _SUMS = False
@@ -190,8 +221,10 @@ class ColumnParallelLinear(QuantizedLinear):
         *,
         comm: qfuse.Communicator | None = None,
         multiple_of: int | None = None,
+        activations: str | None = None,
+        rotate: bool = False,
     ) -> None:
-        super().__init__(linear, scheme, comm, multiple_of)
+        super().__init__(linear, recipe_of(scheme, activations, rotate), comm, multiple_of)
 
 
 class QKVParallelLinear(ColumnParallelLinear):
@@ -200,11 +233,11 @@ class QKVParallelLinear(ColumnParallelLinear):
     _RUNS = 3
 
 
-class RowParallelLinear(QuantizedLinear):
+class RowParallelLinear(ParallelLinear):
     """Takes this rank's share of the inputs of the float layer `linear`, and gives every rank the whole output.
 
     `share` is that slice, cut as a `ColumnParallelLinear` cuts its outputs. The bias and a call's `residual` count
-    once. `exchange` is "plain", "fp8", or after `calibrate` "int8".
+    once. `exchange` is "plain", "fp8", or after `calibrate` "int8". `activations` and `rotate` are as in `convert`.
     """
 
     _SUMS = True
@@ -217,8 +250,10 @@ class RowParallelLinear(QuantizedLinear):
         comm: qfuse.Communicator | None = None,
         multiple_of: int | None = None,
         exchange: str = "plain",
+        activations: str | None = None,
+        rotate: bool = False,
     ) -> None:
-        super().__init__(linear, scheme, comm, multiple_of, exchange)
+        super().__init__(linear, recipe_of(scheme, activations, rotate), comm, multiple_of, exchange)
 
     def calibrate(
         self, x: Tensor | qfuse.Quantized, *, headroom: float = HEADROOM, widen: bool | None = None
@@ -231,8 +266,7 @@ class RowParallelLinear(QuantizedLinear):
         if self._exchange != "int8":
             raise ArgumentError(f"exchange is {self._exchange!r}, but must be 'int8' for a layer to be calibrated")
         with abandoning(self._comm):
-            tokens = x if isinstance(x, qfuse.Quantized) else _ops.tokens_of(x, self._scheme)
-            partials = qfuse.linear(tokens, self._weight)
+            partials = self._partials(x)
         (partial, total), clipping = qfuse.calibrate(partials, comm=self._comm, headroom=headroom)
         if self._partial_scales is not None and self._sum_scales is not None:
             if widen:

@@ -14,7 +14,7 @@ from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
 from qfuse._errors import Error
 from qfuse.torch._blocks import FusedBlock
 from qfuse.torch._guards import Guarded
-from qfuse.torch._head import Int8Head
+from qfuse.torch._head import QuantizedHead
 from qfuse.torch._lockstep import Lockstep, SharedDraws, agree, digest_of, settle
 
 # What the blocks' results depend on. The first two are alternatives.
@@ -60,7 +60,7 @@ class ConvertedModel(Guarded):
 
     def resize_token_embeddings(self: Any, *arguments: Any, **options: Any) -> Any:
         resize, head = self._float_class.resize_token_embeddings, self._modules.get("lm_head")
-        if not isinstance(head, Int8Head):
+        if not isinstance(head, QuantizedHead):
             return resize(self, *arguments, **options)
         self.lm_head = head.as_float()
         try:

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, fx, nn
 
 import qfuse
-from qfuse._errors import ArgumentError, choice, wrong_kind
-from qfuse._schemes import TOKEN_FORMS
+from qfuse._errors import ArgumentError, wrong_kind
 from qfuse.torch import _ops
 from qfuse.torch._floats import forward_owner, has_hooks, tensor_of
 from qfuse.torch._guards import Guarded, watch_gradients
+from qfuse.torch._recipes import Recipe, recipe_of
 
 # Other models' norms look like these but compute something else: Gemma's multiplies by 1 + weight.
 NORMS = ("LayerNorm", "RMSNorm", "LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
@@ -37,7 +37,7 @@ def terms_of(norm: Any) -> tuple[Tensor, Tensor | None, str, float]:
 
 
 def add_norm_quant(
-    x: Tensor, residual: Tensor | None, scheme: str, gamma: Tensor, beta: Tensor | None, kind: str, epsilon: float
+    x: Tensor, residual: Tensor | None, recipe: Recipe, gamma: Tensor, beta: Tensor | None, kind: str, epsilon: float
 ) -> tuple[qfuse.Quantized, Tensor]:
     if torch.is_grad_enabled():
         watch_gradients(x, residual)
@@ -47,32 +47,44 @@ def add_norm_quant(
             x, residual = x.detach() + residual.detach(), None
         if gamma.dtype != x.dtype:
             gamma, beta = gamma.to(x.dtype), None if beta is None else beta.to(x.dtype)
+    scheme, rotate = recipe.activations, recipe.rotate
     if not _ops.is_traced():
-        return qfuse.add_norm_quant(x, gamma, beta, residual=residual, scheme=scheme, norm=kind, epsilon=epsilon)
+        return qfuse.add_norm_quant(
+            x, gamma, beta, residual=residual, scheme=scheme, norm=kind, epsilon=epsilon, rotate=rotate
+        )
     codes, scales, *total = _ops.add_norm_quant(
-        _ops.detached(x), scheme, _ops.detached(residual), gamma.detach(), _ops.detached(beta), kind, epsilon
+        _ops.detached(x), scheme, rotate, _ops.detached(residual), gamma.detach(), _ops.detached(beta), kind, epsilon
     )
-    return _ops.traced_tokens(codes, scales, scheme, x.dtype), total[0] if total else x
+    return _ops.traced_tokens(codes, scales, scheme, rotate, x.dtype), total[0] if total else x
+
+
+def add_norm(x: Tensor, residual: Tensor | None, norm: nn.Module) -> tuple[Tensor, Tensor]:
+    """Unfused, and in floats."""
+    watch_gradients(x, residual)
+    total = x if residual is None else x.detach() + residual.detach()
+    return norm(total), total
 
 
 class AddNormQuant(Guarded):
     """Adds a residual, applies the float module `norm` and quantizes each token for weights in `scheme`, in one pass.
 
     It returns the quantized tokens, which the linear layers take, and `x + residual`. A `norm` that has hooks or a
-    forward of its own is called as it is, between the add and the quantizer.
+    forward of its own is called as it is, between the add and the quantizer. `activations` and `rotate` must be
+    those of the layers that take the tokens.
     """
 
     gamma: Tensor
     beta: Tensor | None
 
-    def __init__(self, norm: nn.Module, scheme: str = "int8") -> None:
+    def __init__(
+        self, norm: nn.Module, scheme: str = "int8", *, activations: str | None = None, rotate: bool = False
+    ) -> None:
         super().__init__()
-        choice("scheme", scheme, TOKEN_FORMS)
+        self._recipe = recipe_of(scheme, activations, rotate)
         if not any(base.__name__ in NORMS for base in type(norm).__mro__):
             raise wrong_kind("norm", norm, f"one of {', '.join(NORMS)}")
         if not _has_one_row_of_weights(norm):
             raise ArgumentError(f"norm is {norm}, but must have a weight of one dimension")
-        self._scheme = scheme
         self._unfused = norm if has_hooks(norm) or not is_fusable(norm) else None
         if self._unfused is None:
             gamma, beta, self._norm, self._epsilon = terms_of(norm)
@@ -84,10 +96,9 @@ class AddNormQuant(Guarded):
             pair = _ops.symbolic_call(self, x, residual)
             return pair[0], pair[1]
         if self._unfused is None:
-            return add_norm_quant(x, residual, self._scheme, self.gamma, self.beta, self._norm, self._epsilon)
-        watch_gradients(x, residual)
-        total = x if residual is None else x.detach() + residual.detach()
-        return _ops.tokens_of(self._unfused(total), self._scheme, _ops.is_traced()), total
+            return add_norm_quant(x, residual, self._recipe, self.gamma, self.beta, self._norm, self._epsilon)
+        normed, total = add_norm(x, residual, self._unfused)
+        return _ops.tokens_of(normed, self._recipe.activations, self._recipe.rotate, _ops.is_traced()), total
 
     def _is_fixed(self, name: str, value: object) -> bool:
         return name in ("weight", "bias")
@@ -98,4 +109,4 @@ class AddNormQuant(Guarded):
 
     def extra_repr(self) -> str:
         fused = f"{len(self.gamma)}, norm={self._norm!r}, " if self._unfused is None else ""
-        return f"{fused}scheme={self._scheme!r}"
+        return fused + self._recipe.as_keywords()

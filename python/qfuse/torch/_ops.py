@@ -3,6 +3,7 @@ dispatcher, which costs as much as a small call does."""
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, fx, nn
@@ -11,10 +12,18 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 import qfuse
 from qfuse._arrays import type_name
 from qfuse._communicator import abandoning
-from qfuse._errors import Error, choice
+from qfuse._errors import Error
 from qfuse._quantized import allocate, quantize_to, wrap
-from qfuse._schemes import TOKEN_FORMS
+from qfuse._schemes import token_form
 from qfuse.torch._library import named, register
+
+# What must happen before a weight's first product. A graph cannot hold what happens once, so its operator looks here.
+BEFORE_FIRST_PRODUCT: WeakKeyDictionary[qfuse.Packed, Callable[[], object]] = WeakKeyDictionary()
+
+
+def prepare_product(weight: qfuse.Packed) -> None:
+    if (step := BEFORE_FIRST_PRODUCT.pop(weight, None)) is not None:
+        step()
 
 
 def is_traced() -> bool:
@@ -34,42 +43,51 @@ def symbolic_call(layer: nn.Module, x: fx.Proxy, residual: object) -> Any:
     return x.tracer.create_proxy("call_method", "forward", (layer, x, residual), {})
 
 
-def tokens_of(x: Tensor, scheme: str, traced: bool = False) -> qfuse.Quantized:
+def tokens_of(x: Tensor, scheme: str, rotate: bool, traced: bool = False) -> qfuse.Quantized:
     if traced:
-        codes, scales = quantize(detached(x), scheme)
-        return traced_tokens(codes, scales, scheme, x.dtype)
-    return quantize_to(x, "x", choice("scheme", scheme, TOKEN_FORMS))
+        codes, scales = quantize(detached(x), scheme, rotate)
+        return traced_tokens(codes, scales, scheme, rotate, x.dtype)
+    return quantize_to(x, "x", token_form(scheme, rotate))
 
 
-def _quantize(x: Tensor, scheme: str) -> tuple[Tensor, Tensor]:
-    result = tokens_of(x, scheme)
+def _quantize(x: Tensor, scheme: str, rotate: bool) -> tuple[Tensor, Tensor]:
+    result = tokens_of(x, scheme, rotate)
     return result.codes, result.scales
 
 
-def _fake_quantize(x: Tensor, scheme: str) -> tuple[Tensor, Tensor]:
-    result = allocate(x, "x", choice("scheme", scheme, TOKEN_FORMS))
+def _fake_quantize(x: Tensor, scheme: str, rotate: bool) -> tuple[Tensor, Tensor]:
+    result = allocate(x, "x", token_form(scheme, rotate))
     return result.codes, result.scales
 
 
-def _dequantize(codes: Tensor, scales: Tensor, scheme: str, dtype: torch.dtype) -> Tensor:
-    result: Tensor = traced_tokens(codes, scales, scheme, dtype).dequantize()
+def _dequantize(codes: Tensor, scales: Tensor, scheme: str, rotate: bool, dtype: torch.dtype) -> Tensor:
+    result: Tensor = traced_tokens(codes, scales, scheme, rotate, dtype).dequantize()
     return result
 
 
-def _fake_dequantize(codes: Tensor, scales: Tensor, scheme: str, dtype: torch.dtype) -> Tensor:
-    return codes.new_empty(traced_tokens(codes, scales, scheme, dtype).shape, dtype=dtype)
+def _fake_dequantize(codes: Tensor, scales: Tensor, scheme: str, rotate: bool, dtype: torch.dtype) -> Tensor:
+    return codes.new_empty(traced_tokens(codes, scales, scheme, rotate, dtype).shape, dtype=dtype)
 
 
 def _add_norm_quant(
-    x: Tensor, scheme: str, residual: Tensor | None, gamma: Tensor, beta: Tensor | None, norm: str, epsilon: float
+    x: Tensor,
+    scheme: str,
+    rotate: bool,
+    residual: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor | None,
+    norm: str,
+    epsilon: float,
 ) -> list[Tensor]:
     """The sum comes only with a residual, since an operator may not return its input."""
-    result, total = qfuse.add_norm_quant(x, gamma, beta, residual=residual, scheme=scheme, norm=norm, epsilon=epsilon)
+    result, total = qfuse.add_norm_quant(
+        x, gamma, beta, residual=residual, scheme=scheme, norm=norm, epsilon=epsilon, rotate=rotate
+    )
     return [result.codes, result.scales, *([] if residual is None else [total])]
 
 
-def _fake_add_norm_quant(x: Tensor, scheme: str, residual: Tensor | None, *_: Any) -> list[Tensor]:
-    return [*_fake_quantize(x, scheme), *([] if residual is None else [x.new_empty(x.shape)])]
+def _fake_add_norm_quant(x: Tensor, scheme: str, rotate: bool, residual: Tensor | None, *_: Any) -> list[Tensor]:
+    return [*_fake_quantize(x, scheme, rotate), *([] if residual is None else [x.new_empty(x.shape)])]
 
 
 def _linear(
@@ -78,6 +96,7 @@ def _linear(
     dtype: torch.dtype,
     scales: Tensor,
     scheme: str,
+    rotate: bool,
     weight: str,
     bias: Tensor | None,
     residual: Tensor | None,
@@ -86,9 +105,11 @@ def _linear(
     partial_scales: Tensor | None,
     sum_scales: Tensor | None,
 ) -> Tensor:
+    packed = named(weight, "weight", qfuse.Packed)
+    prepare_product(packed)
     result: Tensor = qfuse.linear(
-        wrap(codes, scales, choice("scheme", scheme, TOKEN_FORMS), type_name(dtype)),
-        named(weight, "weight", qfuse.Packed),
+        wrap(codes, scales, token_form(scheme, rotate), type_name(dtype)),
+        packed,
         out=_fake_linear(codes, columns, dtype),
         bias=bias,
         residual=residual,
@@ -103,10 +124,17 @@ def _fake_linear(codes: Tensor, columns: int, dtype: torch.dtype, *_: Any) -> Te
     return codes.new_empty(*codes.shape[:-1], columns, dtype=dtype)
 
 
-def _all_reduce(x: Tensor, comm: str) -> Tensor:
+def _all_reduce(
+    x: Tensor,
+    comm: str,
+    exchange: str = "plain",
+    partial_scales: Tensor | None = None,
+    sum_scales: Tensor | None = None,
+) -> Tensor:
+    scales = None if partial_scales is None else qfuse.ExchangeScales(partial_scales, sum_scales)
     group = named(comm, "comm", qfuse.Communicator)
     with abandoning(group):
-        result: Tensor = qfuse.all_reduce(x.contiguous(), group)
+        result: Tensor = qfuse.all_reduce(x.contiguous(), group, exchange=exchange, exchange_scales=scales)
     return result
 
 
@@ -137,14 +165,14 @@ def register_by_rows(name: str, kernel: Callable[..., Any], fake: Callable[..., 
 
 quantize = register_by_rows("quantize", _quantize, _fake_quantize, 0)
 dequantize = register_by_rows("dequantize", _dequantize, _fake_dequantize, 0, 1)
-add_norm_quant = register_by_rows("add_norm_quant", _add_norm_quant, _fake_add_norm_quant, 0, 2)
-linear = register_by_rows("linear", _linear, _fake_linear, 0, 3, 7)
+add_norm_quant = register_by_rows("add_norm_quant", _add_norm_quant, _fake_add_norm_quant, 0, 3)
+linear = register_by_rows("linear", _linear, _fake_linear, 0, 3, 8)
 all_reduce = register_by_rows("all_reduce", _all_reduce, fake_copy, 0)
 
 
-def traced_tokens(codes: Tensor, scales: Tensor, scheme: str, dtype: torch.dtype) -> qfuse.Quantized:
+def traced_tokens(codes: Tensor, scales: Tensor, scheme: str, rotate: bool, dtype: torch.dtype) -> qfuse.Quantized:
     # Not type_name, since torch.compile warns of cached functions.
-    return wrap(codes, scales, TOKEN_FORMS[scheme], str(dtype).removeprefix("torch."))
+    return wrap(codes, scales, token_form(scheme, rotate), str(dtype).removeprefix("torch."))
 
 
 def detached(tensor: Any) -> Any:
