@@ -40,9 +40,10 @@ qfuse::Quantized columns_of(qfuse::Quantized whole, int64_t first, int64_t count
   whole.codes.data = static_cast<char*>(whole.codes.data) + (whole.codes.type == DataType::e2m1 ? first / 2 : first);
   whole.codes.shape[1] = count;
   if (whole.granularity == qfuse::Granularity::row) return whole;
-  const bool mx = whole.granularity == qfuse::Granularity::mx;
-  whole.scales.data = static_cast<char*>(whole.scales.data) + (mx ? first / 32 : first / 128 * sizeof(float));
-  whole.scales.shape[1] = count / (mx ? 32 : 128);
+  const int64_t group = whole.granularity == qfuse::Granularity::block_1x128 ? 128 : 32;
+  const int64_t scale_bytes = whole.scales.type == DataType::e8m0 ? 1 : sizeof(float);
+  whole.scales.data = static_cast<char*>(whole.scales.data) + first / group * scale_bytes;
+  whole.scales.shape[1] = count / group;
   return whole;
 }
 
@@ -116,6 +117,8 @@ void report(const Block& block, const char* source) {
   for (const Trial& trial : {Trial{"int8", Scheme::int8},
                              {"int8", Scheme::int8, "int8", Exchange::int8},
                              {"int8", Scheme::int8, "fp8", Exchange::fp8},
+                             {"int8_group", Scheme::int8_group},
+                             {"int4", Scheme::int4},
                              {"fp8_e4m3", Scheme::fp8_e4m3},
                              {"fp8_e5m2", Scheme::fp8_e5m2},
                              {"hif8", Scheme::hif8},
