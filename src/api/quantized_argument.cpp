@@ -101,21 +101,22 @@ void expect_partners(std::optional<Scheme> x, Scheme weight) {
                   &Pairing::x_granularities);
   if (x ? granularities.contains(x->granularity) : types.contains(type)) return;
 
-  std::vector<std::string> allowed;
+  std::string allowed;
   for (const Pairing& row : kPairings) {
     if (!row.takes_weight(weight)) continue;
     std::vector<DataType> codes;
     for (const DataType each : row.x_types) {
       if (kCodeTypes.contains(each)) codes.push_back(each);
     }
-    allowed.push_back(cat(listed(codes), " codes with granularity ", listed(row.x_granularities)));
+    allowed +=
+        cat(allowed.empty() ? "" : "; or ", listed(codes), " codes with granularity ", listed(row.x_granularities));
   }
-  if (types.contains(DataType::bfloat16)) allowed.emplace_back("plain bfloat16 values");
+  if (types.contains(DataType::bfloat16)) allowed += "; or plain bfloat16 values";
   const std::string got = !x                     ? "x is not quantized"
                           : types.contains(type) ? cat("x has granularity ", x->granularity, " and type ", type)
                                                  : cat("x.codes has type ", type);
   refuse(got, ", but beside a weight of type ", weight.type, " with granularity ", weight.granularity, " must be ",
-         listed(allowed, "; or "));
+         allowed);
 }
 
 QuantizedArgument::QuantizedArgument(Device device, const Quantized& quantized, const QuantizedNames& names, Use use)

@@ -62,7 +62,7 @@ TEST(MatmulProperty, TheNativeDoorMatchesTheReference) {
   check_property([] {
     MatmulCase given = pick_case();
     given.layout = pick_from<WeightLayout>({WeightLayout::transposed, WeightLayout::packed, WeightLayout::plain});
-    RC_PRE(given.layout != WeightLayout::plain || given.mode.weight.type != DataType::e2m1);
+    RC_PRE(given.layout != WeightLayout::plain || reference::bit_count(given.mode.weight.type) == 8);
     const int ranks = pick_from<int>({1, 2, 3, 5, 8});
     const Array expected = given.expected(ranks);
     on_threads(ranks, pick_from<Slots>({Slots::small, Slots::usual}), [&](qfuse::Communicator& comm) {

@@ -204,7 +204,7 @@ QFUSE_MODEL_PACKS(_mm, __m128i)
 QFUSE_MODEL_WIDE(_mm256, __m256i, __m256, __m128i)
 QFUSE_MODEL_WIDE(_mm512, __m512i, __m512, __m256i)
 
-inline void _mm_sfence() {}
+#define _mm_sfence() static_cast<void>(0)  // Clang lets nobody define a function of this name.
 inline int64_t _mm_cvtsi128_si64(__m128i value) { return value[0]; }
 inline __m128i _mm_cvtsi64_si128(int64_t value) { return __m128i{value, 0}; }
 inline __m128i _mm_loadu_si128(const void* place) {

@@ -9,48 +9,13 @@
 // for all columns, the sum starts from it, which costs nothing. Many rows of int4 get there by subtracting the zero
 // points while the panel is expanded. Otherwise it takes one more multiplication for each group.
 //
-// The panels are those of dot.h. `Dot` is an Int8Dot, and `Codes` one of the three below.
+// The panels are those of dot.h. `Dot` is an Int8Dot, and `Codes` one of the kinds in group_weights.h.
 #pragma once
 
-#include "cpu/matmul/kernels/integer_dots.h"
+#include "cpu/matmul/kernels/group_weights.h"
 #include "cpu/matmul/kernels/tiles.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
-
-// A kind of weights. split() turns a vector of words into kWords vectors of bytes, which hold the values plus kOffset.
-template <typename Dot>
-struct Int8Codes {
-  static constexpr DataType kType = DataType::int8;
-  static constexpr int kWords = 1;
-  static constexpr int kOffset = Dot::kWeightOffset;
-  static constexpr uint32_t kFlip = kOffset * 0x01010101U;
-
-  static void split(U32 words, U32 (&bytes)[kWords]) { bytes[0] = words; }
-};
-
-template <typename Dot>
-struct Int4Codes {
-  static constexpr DataType kType = DataType::int4;
-  static constexpr int kWords = 2;
-  static constexpr int kOffset = 8;
-  static constexpr uint32_t kFlip = 0x88888888;
-
-  static void split(U32 words, U32 (&bytes)[kWords]) {
-    bytes[0] = words & 0x0F0F0F0F;
-    bytes[1] = words >> 4 & 0x0F0F0F0F;
-  }
-};
-
-// The bytes hold twice the values.
-template <typename Dot>
-struct Fp4Codes {
-  static constexpr DataType kType = DataType::e2m1;
-  static constexpr int kWords = 2;
-  static constexpr int kOffset = Dot::kWeightOffset != 0 ? 12 : 0;
-  static constexpr uint32_t kFlip = 0;
-
-  static void split(U32 words, U32 (&bytes)[kWords]) { double_fp4<kOffset>(words, bytes); }
-};
 
 template <typename Dot, template <typename> typename CodesFor>
 class GroupTiles {
@@ -79,10 +44,10 @@ class GroupTiles {
 
  private:
   using Codes = CodesFor<Dot>;
+  using Columns = ColumnScales<Codes::kType == DataType::e2m1>;
   using Sum = typename Dot::Sum;
 
   static constexpr bool kInt4 = Codes::kType == DataType::int4;
-  static constexpr bool kFp4 = Codes::kType == DataType::e2m1;
   static constexpr int kWordSteps = Codes::kWords * Dot::kSteps;
   static constexpr int kGroupSteps = 8 * Dot::kSteps;
   static constexpr int kPanelWords = kGroupSteps / kWordSteps;  // in a group
@@ -135,53 +100,6 @@ class GroupTiles {
       unrolled<4 * Dot::kSteps>([&](int index) { operands[index] = steps[index % Dot::kSteps][index / Dot::kSteps]; });
     }
   }
-
-  // A job's scales and zero points, for one group of 32 at a time.
-  class Columns {
-   public:
-    explicit Columns(const PanelScales& given) : given_(given) {}
-
-    [[nodiscard]] bool have_zero_points() const { return !kFp4 && given_.zero_points != nullptr; }
-
-    void select(int64_t index) {
-      const uint64_t group = static_cast<uint64_t>(given_.first + index) >> given_.log_sharing;
-      const int log_per_word = kFp4 ? 2 : given_.in_halves ? 1 : 0;
-      scales_ = given_.of_columns + (group >> log_per_word) * kNr;
-      half_shift_ = given_.in_halves && group % 2 == 0 ? 16 : 0;
-      zero_points_ = group / 4 * kNr;
-      byte_shift_ = 24 - 8 * (group % 4);
-    }
-
-    // They lie apart from the codes, so they make streams of their own.
-    void fetch_ahead() const {
-      constexpr int64_t kAhead = 8 * kNr;
-      unrolled<kNr * kWordBytes / kCacheLine>(
-          [&](int line) { __builtin_prefetch(scales_ + kAhead + line * kCacheLine / kWordBytes); });
-      if (have_zero_points())
-        __builtin_prefetch(given_.zero_points + zero_points_ + kAhead / 2 + byte_shift_ / 8 * kLanes);
-    }
-
-    [[nodiscard]] F32 scales(int64_t column) const {
-      const U32 word = load_bits<U32>(scales_ + column);
-      if constexpr (!kFp4) return as<F32>(word << half_shift_ & (given_.in_halves ? 0xFFFF0000 : ~0U));
-      // E8M0's least code stands for a subnormal float, and its last for NaN. Both need the same mantissa bit.
-      const U32 code = word << byte_shift_ >> 24;
-      const U32 bits = code << formats::kFloat32MantissaBits;
-      return as<F32>(((code + 1) & 0xFE) == 0 ? bits | 0x400000 : bits) * 0.5F;
-    }
-
-    [[nodiscard]] I32 zero_points(int64_t column) const {
-      if (!have_zero_points()) return I32{};
-      return as<I32>(load_bits<U32>(given_.zero_points + zero_points_ + column) << byte_shift_) >> 24;
-    }
-
-   private:
-    PanelScales given_;
-    const uint32_t* scales_ = nullptr;
-    int64_t zero_points_ = 0;
-    int half_shift_ = 0;
-    int byte_shift_ = 0;
-  };
 
   static void expand(U32 words, U32 (&operands)[kWordSteps], Octets added = Octets{}) {
     U32 bytes[Codes::kWords];
