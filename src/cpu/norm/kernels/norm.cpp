@@ -93,7 +93,7 @@ template <DataType kType>
 // The passes that add one row while they finish earlier ones.
 
 // Rids a loop of its tests for optional inputs.
-inline void assume_usual_inputs(const Addition& job, const Normalization& by) {
+[[maybe_unused]] void assume_usual_inputs(const Addition& job, const Normalization& by) {
   if (job.x1 == nullptr || by.beta == nullptr || job.bias != nullptr || by.zero_points != nullptr)
     __builtin_unreachable();
 }
