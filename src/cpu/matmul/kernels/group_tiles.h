@@ -157,13 +157,6 @@ class GroupTiles {
       if constexpr (kHolds) for_each([&](int row, int vector) { store_bits(held_[row][vector], total(row, vector)); });
     }
 
-    // Those of the tile below this one.
-    void fetch_next_totals() {
-      for_each([&](int row, int vector) {
-        if (vector * kVectorBytes % kCacheLine == 0) __builtin_prefetch(total(kRows + row, vector), 1);
-      });
-    }
-
    private:
     static constexpr bool kHolds = 2 * kRows * kVectors + 8 <= kRegisters;
 
@@ -292,15 +285,8 @@ class GroupTiles {
       const uint32_t* x = job.x.codes + first_row * kRowWords;
       const float* const row_scales = job.x.scales + first_row * kMaxSegmentGroups;
       Tile<kRows, kTileVectors> tile(job.totals, first_row, first_vector * kLanes);
-      tile.fetch_next_totals();
       for (int64_t group = 0; group < groups; ++group, x += kGroupWords) {
         ahead.fetch_at_once(kPanelWords * kTileVectors * kVectorBytes / (2 * kCacheLine));
-        // The next tile's activations: each pair of vectors fetches half of them.
-        unrolled<(kMr * kGroupWords * kWordBytes / 2 + kCacheLine - 1) / kCacheLine>([&](int line) {
-          __builtin_prefetch(job.x.codes + (first_row + kRows) * kRowWords +
-                             (first_vector / kTileVectors * kGroups + group) * kMr * kGroupWords / 2 +
-                             line * kCacheLine / kWordBytes);
-        });
         tile.template start_group<kStartOffset != 0>(x);
 #pragma GCC unroll 2
         for (int step = 0; step < kGroupSteps; ++step, operands += kStepStride) {
