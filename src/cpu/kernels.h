@@ -5,6 +5,8 @@
 #include <array>
 #include <string>
 
+#include "cpu/activation/kernels.h"
+#include "cpu/attention/kernels.h"
 #include "cpu/epilogue/kernels.h"
 #include "cpu/exchange/kernels.h"
 #include "cpu/matmul/kernels.h"
@@ -26,6 +28,8 @@ struct Kernels {
   ByType<Quantizer> quantizers;
 
   MatmulKernels matmuls;
+  ActivationKernels activations;
+  AttentionKernels attention;
 
   void (*copy_past_caches)(const std::byte* source, int64_t bytes, std::byte* target);
   void (*finish_stores)();  // makes those that went past the caches visible to other threads

@@ -4,18 +4,21 @@
 
 #include "cpu/kernels.h"
 
-#define QFUSE_DECLARE_TARGET(target)                                                                              \
-  namespace qfuse::cpu::target {                                                                                  \
-  void install_norm(Kernels&);                                                                                    \
-  void install_quantizers(Kernels&);                                                                              \
-  void install_epilogue(Kernels&);                                                                                \
-  void install_codecs(Kernels&);                                                                                  \
-  void install_matmuls(Kernels&);                                                                                 \
-  inline void install_all(Kernels& kernels) {                                                                     \
-    for (auto* install : {install_norm, install_quantizers, install_epilogue, install_codecs, install_matmuls}) { \
-      install(kernels);                                                                                           \
-    }                                                                                                             \
-  }                                                                                                               \
+#define QFUSE_DECLARE_TARGET(target)                                                                           \
+  namespace qfuse::cpu::target {                                                                               \
+  void install_norm(Kernels&);                                                                                 \
+  void install_quantizers(Kernels&);                                                                           \
+  void install_epilogue(Kernels&);                                                                             \
+  void install_codecs(Kernels&);                                                                               \
+  void install_matmuls(Kernels&);                                                                              \
+  void install_activations(Kernels&);                                                                          \
+  void install_attention(Kernels&);                                                                            \
+  inline void install_all(Kernels& kernels) {                                                                  \
+    for (auto* install : {install_norm, install_quantizers, install_epilogue, install_codecs, install_matmuls, \
+                          install_activations, install_attention}) {                                           \
+      install(kernels);                                                                                        \
+    }                                                                                                          \
+  }                                                                                                            \
   }
 
 QFUSE_DECLARE_TARGET(portable)
