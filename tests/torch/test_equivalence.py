@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM
 
 import qfuse
 from qfuse.torch import AddNormQuant, ColumnParallelLinear, _blocks, convert
+from qfuse.torch._families import FAMILIES
 
 UP = "model.layers.1.mlp.up_proj"
 
@@ -161,8 +162,7 @@ def test_a_layer_with_its_own_forward_is_refused():
 def test_a_peer_that_fails_during_calibration_leaves_the_model_as_it_was(kind):
     models = [model_of(kind, embd_pdrop=0, attn_pdrop=0, resid_pdrop=0).train().requires_grad_() for _ in range(2)]
     before = snapshot(models[0])
-    last = _blocks.FusedGPT2Block if kind == "gpt2" else _blocks.FusedLlamaBlock
-    last.blocks_of(models[1])[1].register_forward_pre_hook(lambda *_: 1 / 0)
+    FAMILIES[kind].blocks_of(models[1])[1].register_forward_pre_hook(lambda *_: 1 / 0)
 
     def run(comm):
         convert(models[comm.rank], comm=comm, exchange="int8", calibration=TEXTS)

@@ -35,6 +35,35 @@ def test_three_uneven_ranks_compute_the_whole_layers(scheme):
     assert all(torch.equal(one, sums[0]) for one in sums)
 
 
+def _wrapped(scheme, **options):
+    return lambda weight: qfuse.quantize(weight, scheme, **options)
+
+
+@pytest.mark.parametrize(
+    ("make", "activations"),
+    [
+        *((_wrapped(scheme), scheme) for scheme in ("int8", "int4", "fp8_e5m2", "fp8_block", "mxfp8", "mxfp4")),
+        (_wrapped("int8", granularity="tensor"), "int8"),
+        (_wrapped("int4", granularity="block_1x128"), "int4"),
+        (lambda weight: qfuse.quantize(weight.numpy(), "int8_group"), "int8_group"),
+    ],
+)
+def test_layers_keep_the_codes_of_a_quantized(make, activations):
+    up, down, hidden = make(UP.weight), make(DOWN.weight), UP(X)
+    # A group of 128 integers may be cut at any 32.
+    options = {"multiple_of": 128 if activations == "fp8_block" else 32}
+
+    def rank(comm):
+        first = ColumnParallelLinear(up, comm=comm, bias=UP.bias, **options)
+        second = RowParallelLinear(down, comm=comm, bias=DOWN.bias, **options)
+        return second.share, first(X), second(hidden[..., second.share])
+
+    shares, columns, sums = zip(*qfuse.run_ranks(rank, 3), strict=True)
+    up, down = (torch.as_tensor(one.dequantize()) for one in (up, down))
+    assert error(torch.cat(columns, -1), rounded(X, activations) @ up.T + UP.bias) < 1e-5
+    assert error(sums[0], sum(rounded(hidden[..., s], activations) @ down[:, s].T for s in shares) + DOWN.bias) < 1e-5
+
+
 def test_a_bias_counts_once():
     layer = nn.Linear(8, 3)
     nn.init.constant_(layer.bias, 100)
@@ -133,6 +162,15 @@ def test_a_layer_can_be_copied_and_cast():
         (ValueError, "exchange is 'plain'", lambda _: RowParallelLinear(UP).calibrate(X)),
         (ValueError, "last size must be 400", lambda _: RowParallelLinear(DOWN)(X)),
         (ValueError, "weight of one dimension", lambda _: AddNormQuant(nn.LayerNorm((2, 3)))),
+        (ValueError, "has int4 codes", lambda _: ColumnParallelLinear(qfuse.quantize(UP.weight, "int4"), "mxfp4")),
+        (ValueError, "not rotated", lambda _: ColumnParallelLinear(qfuse.quantize(UP.weight, "int8"), rotate=True)),
+        (ValueError, "bias has shape", lambda _: RowParallelLinear(qfuse.quantize(UP.weight, "int8"), bias=DOWN.bias)),
+        (ValueError, "only with a Quantized", lambda _: ColumnParallelLinear(UP, bias=UP.bias)),
+        (
+            ValueError,
+            "cut at 80, but can be only at multiples of 32",
+            lambda comm: RowParallelLinear(qfuse.quantize(DOWN.weight, "mxfp8"), comm=comm, multiple_of=1),
+        ),
         (TypeError, "linear is a ReLU", lambda _: ColumnParallelLinear(nn.ReLU())),
         (TypeError, "norm is a GroupNorm", lambda _: AddNormQuant(nn.GroupNorm(1, 4))),
         (TypeError, "comm is a int", lambda _: RowParallelLinear(UP, comm=2)),

@@ -113,7 +113,7 @@ def test_large_channels_do_not_spoil_the_head():
 @pytest.mark.parametrize(
     ("words", "options"),
     [
-        ("4 ranks, but the model's 3 key heads", {"comm": qfuse.Communicator.for_threads(4)[0]}),
+        ("7 ranks, but the model's 6 query heads", {"comm": qfuse.Communicator.for_threads(7)[0]}),
         ("serve at most 1", {"comm": qfuse.Communicator.for_threads(2)[0], "scheme": "fp8_block"}),
         ("scheme is 'int3'", {"scheme": "int3"}),
         ("calibration is absent", {"exchange": "int8"}),

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from qfuse.torch._convert import family_of
+from qfuse.torch._families import family_of
 from qfuse.torch._linear import ParallelLinear
 
 _TIMED_STEPS = 32
@@ -19,7 +19,7 @@ def bits_per_weight(model: Any) -> float:
     """Of the blocks' linear layers, with their scales and zero points."""
     family = family_of(model.config)
     size = count = 0
-    for layer in (block.get_submodule(path) for block in family.blocks_of(model) for path in family.LINEARS):
+    for layer in (block.get_submodule(path) for block in family.blocks_of(model) for path in family.linears):
         if isinstance(layer, ParallelLinear):
             size, count = size + layer._stored_bytes, count + layer.in_features * layer.out_features
         else:

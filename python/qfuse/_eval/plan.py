@@ -9,7 +9,8 @@ from qfuse._errors import ArgumentError
 from qfuse._eval.loading import load_config, load_tokenizer, skeleton_of
 from qfuse._eval.recipes import read_overrides, read_recipes
 from qfuse._launch import MOST_RANKS
-from qfuse.torch._convert import family_of, layer_names
+from qfuse.torch._convert import layer_names
+from qfuse.torch._families import family_of
 from qfuse.torch._recipes import Recipe, overridden
 
 _LONGEST_WINDOW = 1024

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from qfuse.torch._convert import family_of
+from qfuse.torch._families import family_of
 
 _LOGIT_ROWS = 128
 _KEPT_BYTES = 1 << 30

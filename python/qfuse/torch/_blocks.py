@@ -1,4 +1,4 @@
-"""The blocks of each family of models, on the fused operators.
+"""A model's blocks, on the fused operators.
 
 A block keeps its class as a base and all its modules but the linear layers, so that caches, masks and recorded outputs
 stay those of transformers. It has two paths:
@@ -9,57 +9,46 @@ stay those of transformers. It has two paths:
   did. A block takes it when a part has a hook, or code that the fused path does not know.
 """
 
-import math
-from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
-from qfuse.torch._floats import forward_owner, has_hooks, weight_and_bias
+from qfuse.torch._families import Family
+from qfuse.torch._floats import forward_owner, has_hooks
 from qfuse.torch._guards import Guarded
-from qfuse.torch._linear import ColumnParallelLinear, QKVParallelLinear, RowParallelLinear
 from qfuse.torch._lockstep import Lockstep, alike
-from qfuse.torch._norm import NORMS, add_norm, add_norm_quant, is_fusable, terms_of
-from qfuse.torch._recipes import ROTATED_RUN, Recipe, usual_multiple
-from qfuse.torch._shares import Split
+from qfuse.torch._norm import NORMS, add_norm, add_norm_quant, adds_one, is_fusable, terms_of
+from qfuse.torch._recipes import Recipe
+from qfuse.torch._shares import Heads, Split
 
 # PyTorch's modules that treat each feature by itself, and so can work on a rank's share.
 _ELEMENTWISE = ("Dropout", "Identity", "GELU", "SiLU", "ReLU", "Hardtanh", "LeakyReLU", "Hardswish", "Sigmoid", "Tanh")
 
 
-class Layer(NamedTuple):
-    """What a linear layer becomes. Shares are cut at multiples of `multiple_of`."""
+def unknown_parts(block: nn.Module, family: Family) -> list[str]:
+    """The paths of the modules that the fused path cannot stand for. The block's own is empty."""
+    known = (*family.classes, *NORMS, *_ELEMENTWISE)
+    norms = [family.attention_norm, family.query_norm, family.key_norm, family.attention_output_norm]
+    norms += [family.mlp_norm, family.mlp_output_norm]
 
-    kind: type[ColumnParallelLinear] | type[RowParallelLinear]
-    multiple_of: int
+    def is_known(path: str, part: nn.Module) -> bool:
+        if path in norms:
+            return is_fusable(part) and adds_one(part) == family.norm_adds_one
+        activations = [one.__name__ for one in type(part).__mro__ if one.__module__ == "transformers.activations"]
+        return forward_owner(part) in (*known, *activations)
 
-
-Recipes = Mapping[str, Recipe | None]  # by the layers' paths in a block
-
-
-def _heads_together(block: nn.Module, output: str, recipes: Recipes, width: int, ranks: int) -> int:
-    """How many key heads go to a rank as one, where each gives `width` inputs to the layer `output`.
-
-    That keeps the rotation's runs whole, unless it would leave a rank without heads.
-    """
-    recipe, inputs = recipes[output], weight_and_bias(block.get_submodule(output))[0].shape[1]
-    run = math.lcm(width, ROTATED_RUN if recipe is not None and recipe.rotate else 1)
-    return run // width if math.ceil(inputs / run) >= ranks else 1
-
-
-def _inner_multiple(block: nn.Module, output: str, recipes: Recipes, ranks: int) -> int:
-    """The MLP's layers must cut its features alike, whatever their schemes."""
-    inputs = weight_and_bias(block.get_submodule(output))[0].shape[1]
-    return usual_multiple([recipe for path, recipe in recipes.items() if path.startswith("mlp.")], inputs, ranks)
+    parts = block.named_modules(remove_duplicate=False)
+    inside_linears = tuple(f"{path}." for path in family.linears)
+    return [path for path, part in parts if not f"{path}.".startswith(inside_linears) and not is_known(path, part)]
 
 
 def _common_tokens(recipes: list[Recipe | None]) -> Recipe | None:
     """A recipe whose tokens suit all these layers, if there is one."""
-    forms = {None if recipe is None else (recipe.activations, recipe.rotate) for recipe in recipes}
-    return recipes[0] if len(forms) == 1 else None
+    forms = {(one.activations, one.rotate) if one is not None and one.is_dynamic else None for one in recipes}
+    return recipes[0] if len(forms) == 1 and None not in forms else None
 
 
 class _Part(NamedTuple):
@@ -104,64 +93,62 @@ class _WholeCache:
         return getattr(self._cache, name)
 
 
+class _OwnConfig:
+    """The model's configuration with this rank's count of heads, for an attention that cuts a merged layer by it."""
+
+    def __init__(self, config: Any) -> None:
+        self._config, self.num_attention_heads = config, config.num_attention_heads
+
+    def __getattr__(self, name: str) -> Any:
+        # A copy is asked for attributes before it has any.
+        if name == "_config" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._config, name)
+
+
+def _set_heads(attention: Any, queries: int, keys: int) -> None:
+    """Each family's attention has some of these attributes."""
+    counts = {"num_heads": queries, "split_size": queries * attention.head_dim}
+    counts |= {"num_key_value_heads": keys, "num_key_value_groups": queries // keys}
+    for name, count in counts.items():
+        if hasattr(attention, name):
+            setattr(attention, name, count)
+    if isinstance(getattr(attention, "config", None), _OwnConfig):
+        attention.config.num_attention_heads = queries
+
+
 @cache
-def _fused_class(family: type, block: type) -> type:
-    return type(f"Fused{block.__name__}", (family, block), {})
+def _fused_class(block: type) -> type:
+    return type(f"Fused{block.__name__}", (FusedBlock, block), {})
+
+
+def adopt(block: Any, family: Family, heads: Heads, fusable: bool, number: int, lockstep: Lockstep | None) -> None:
+    """Completes a block whose linear layers are replaced. `number` counts the model's blocks from 1."""
+    block.__class__ = _fused_class(block.__class__)
+    block._prepare(family, heads, fusable, number, lockstep)
 
 
 class FusedBlock(Guarded):
     """The first base of a converted block, before its float class."""
 
-    BLOCKS: ClassVar[str]  # the name of the base model's list of blocks
-    LINEARS: ClassVar[tuple[str, ...]]  # the first gives the keys
-    _NORMS: ClassVar[dict[str, tuple[str, ...]]]  # and the layers that read each
-    _CLASSES: ClassVar[tuple[str, ...]]  # of transformers, whose `forward` the fused path stands for, or keeps
-
-    @classmethod
-    def blocks_of(cls, model: Any) -> nn.ModuleList:
-        blocks: nn.ModuleList = getattr(model.base_model, cls.BLOCKS)
-        return blocks
-
-    @classmethod
-    @abstractmethod
-    def layers_of(cls, block: Any, recipes: Recipes, ranks: int) -> dict[str, Layer]:
-        """By their paths in the float block."""
-
-    @classmethod
-    def unknown_parts(cls, block: nn.Module) -> list[str]:
-        """The paths of the modules that the fused path cannot stand for. The block's own is empty."""
-        known = (*cls._CLASSES, *NORMS, *_ELEMENTWISE)
-
-        def is_known(path: str, part: nn.Module) -> bool:
-            if path in cls._NORMS:
-                return is_fusable(part)
-            activations = [one.__name__ for one in type(part).__mro__ if one.__module__ == "transformers.activations"]
-            return forward_owner(part) in (*known, *activations)
-
-        parts = block.named_modules(remove_duplicate=False)
-        inside_linears = tuple(f"{path}." for path in cls.LINEARS)
-        return [path for path, part in parts if not f"{path}.".startswith(inside_linears) and not is_known(path, part)]
-
-    @classmethod
-    def adopt(cls: Any, block: Any, fusable: bool, number: int, lockstep: Lockstep | None) -> None:
-        """Completes a block whose linear layers are replaced. `number` counts the model's blocks from 1."""
-        block.__class__ = _fused_class(cls, block.__class__)
-        block._prepare(fusable, number, lockstep)
-
-    def _prepare(self, fusable: bool, number: int, lockstep: Lockstep | None) -> None:
-        self._number, self._lockstep = number, lockstep
+    def _prepare(self, family: Family, heads: Heads, fusable: bool, number: int, lockstep: Lockstep | None) -> None:
+        self._family, self._heads, self._number, self._lockstep = family, heads, number, lockstep
         self._parts = _parts_of(self) if fusable else None
-        self._layers: list[Any] = [self.get_submodule(path) for path in self.LINEARS]
-        recipes = {path: layer._recipe for path, layer in zip(self.LINEARS, self._layers, strict=True)}
-        self._tokens = {norm: _common_tokens([recipes[path] for path in paths]) for norm, paths in self._NORMS.items()}
-        self._hooked_layers = [layer for layer in self._layers if layer._float_hooks.remain()]
+        self._layers: dict[str, Any] = {path: self.get_submodule(path) for path in family.linears}
+        readers = {family.attention_norm: family.qkv, family.mlp_norm: family.gate_up}
+        self._tokens = {
+            norm: _common_tokens([self._layers[path]._recipe for path in paths]) for norm, paths in readers.items()
+        }
+        self._hooked_layers = [layer for layer in self._layers.values() if layer._float_hooks.remain()]
         # On the instance it would hide this class's.
         self._instance_forward = vars(self).pop("forward", None)
-        self._heads = None
+        self._key_split = None
         if lockstep is not None:
-            keys, size = self._layers[0]._split, self.get_submodule(self.LINEARS[0].partition(".")[0]).head_dim
-            self._heads = Split(keys.start // size, keys.stop // size, keys.features // size, keys.comm_name)
-        self._set_whole(False)
+            self._key_split = Split((heads.keys,), lockstep.comm_name)
+            attention: Any = self.get_submodule(family.attention)
+            if len(family.qkv) == 1 and hasattr(attention, "num_key_value_heads"):
+                attention.config = _OwnConfig(attention.config)
+            self._set_whole(False)
 
     def needs_plain_path(self) -> bool:
         if self._parts is None or self.training or _global_forward_hooks or _global_forward_pre_hooks:
@@ -187,13 +174,50 @@ class FusedBlock(Guarded):
                 hidden_states = alike(hidden_states, f"inputs to block {self._number - 1}", lockstep.comm_name)
         return (self._plain if plain else self._fused)(hidden_states, *arguments, **options)
 
-    @abstractmethod
     def _fused(self, hidden_states: Tensor, *arguments: Any, **options: Any) -> Any:
         """Takes the float block's arguments."""
+        family = self._family
+        if arguments and not family.same_argument_order:
+            return self._plain(hidden_states, *arguments, **options)
+        if not arguments:
+            # The block has a default for it, which some attentions lack.
+            options.setdefault("attention_mask", None)
+        tokens, _ = self._normed(family.attention_norm, hidden_states)
+        attended, _ = self._part(family.attention)(tokens, *arguments, **options)
+        attended = self._for_residual(attended, family.attention_output_norm)
+        tokens, hidden_states = self._normed(family.mlp_norm, attended, hidden_states)
+        inner, down = self._inner(tokens), self._part(family.down)
+        if family.mlp_output_norm is None and family.residual_multiplier is None:
+            return down.forward(inner, hidden_states)
+        return hidden_states + self._for_residual(down.forward(inner), family.mlp_output_norm)
+
+    def _inner(self, tokens: Any) -> Any:
+        """The input of the MLP's last layer."""
+        family = self._family
+        parts = [self._part(path).forward(tokens) for path in family.gate_up]
+        if family.gated and len(parts) == 1:
+            parts = parts[0].chunk(2, -1)
+        activation = self._part(family.activation)
+        # The same function, in one pass instead of eight.
+        is_gelu = type(activation).__name__ == "NewGELUActivation"
+        active = nn.functional.gelu(parts[0], approximate="tanh") if is_gelu else activation(parts[0])
+        return active * parts[1] if family.gated else active
+
+    def _for_residual(self, branch: Tensor, norm: str | None) -> Tensor:
+        multiplier = self._family.residual_multiplier
+        branch = branch if norm is None else self._part(norm)(branch)
+        return branch if multiplier is None else branch * getattr(self, multiplier)
+
+    def _part(self, path: str) -> Any:
+        """As `get_submodule`, which takes microseconds."""
+        part: Any = self
+        for name in path.split("."):
+            part = part._modules[name]
+        return part
 
     def _plain(self, *arguments: Any, **options: Any) -> Any:
         forward = self._instance_forward or super().forward
-        if self._heads is None:
+        if self._key_split is None:
             return forward(*arguments, **options)
         arguments = tuple([self._with_all_heads(argument) for argument in arguments])
         options = {name: self._with_all_heads(option) for name, option in options.items()}
@@ -205,11 +229,15 @@ class FusedBlock(Guarded):
 
     def _with_all_heads(self, argument: object) -> object:
         is_cache = hasattr(argument, "get_seq_length")
-        return _WholeCache(argument, self._heads) if is_cache and self._heads is not None else argument
+        return _WholeCache(argument, self._key_split) if is_cache and self._key_split is not None else argument
 
     def _set_whole(self, whole: bool) -> None:
-        for layer in self._layers:
+        for layer in self._layers.values():
             layer._whole = whole
+        queries, keys = [
+            one.whole if whole else one.stop - one.start for one in (self._heads.queries, self._heads.keys)
+        ]
+        _set_heads(self._part(self._family.attention), queries, keys)
 
     def _normed(self, norm: str, x: Tensor, residual: Tensor | None = None) -> Any:
         recipe = self._tokens[norm]
@@ -219,83 +247,3 @@ class FusedBlock(Guarded):
         # Each layer then quantizes for itself. A float32 norm in a 16-bit model may give float32.
         normed, total = add_norm(x, residual, module)
         return normed.to(total.dtype), total
-
-
-class FusedGPT2Block(FusedBlock):
-    BLOCKS = "h"
-    LINEARS = ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
-    _NORMS: ClassVar = {"ln_1": ("attn.c_attn",), "ln_2": ("mlp.c_fc",)}
-    _CLASSES = ("GPT2Block", "GPT2Attention", "GPT2MLP")
-
-    @classmethod
-    def layers_of(cls, block: Any, recipes: Recipes, ranks: int) -> dict[str, Layer]:
-        head = block.attn.head_dim
-        head *= _heads_together(block, "attn.c_proj", recipes, head, ranks)
-        inner = _inner_multiple(block, "mlp.c_proj", recipes, ranks)
-        return {
-            "attn.c_attn": Layer(QKVParallelLinear, head),
-            "attn.c_proj": Layer(RowParallelLinear, head),
-            "mlp.c_fc": Layer(ColumnParallelLinear, inner),
-            "mlp.c_proj": Layer(RowParallelLinear, inner),
-        }
-
-    def _set_whole(self: Any, whole: bool) -> None:
-        FusedBlock._set_whole(self, whole)
-        if self._heads is not None:
-            attention, heads = self.attn, self._heads
-            attention.num_heads = heads.features if whole else heads.stop - heads.start
-            attention.split_size = attention.num_heads * attention.head_dim
-
-    def _fused(self: Any, hidden_states: Tensor, *arguments: Any, **options: Any) -> Any:
-        attended, _ = self._modules["attn"](self._normed("ln_1", hidden_states)[0], *arguments, **options)
-        tokens, hidden_states = self._normed("ln_2", attended, hidden_states)
-        mlp = self._modules["mlp"]._modules
-        inner, activation = mlp["c_fc"].forward(tokens), mlp["act"]
-        if type(activation).__name__ == "NewGELUActivation":
-            # The same function, in one pass instead of eight.
-            return mlp["c_proj"].forward(nn.functional.gelu(inner, approximate="tanh"), hidden_states)
-        return mlp["c_proj"].forward(activation(inner), hidden_states)
-
-
-class FusedLlamaBlock(FusedBlock):
-    BLOCKS = "layers"
-    LINEARS = (
-        *(f"self_attn.{name}_proj" for name in "kqvo"),
-        *(f"mlp.{name}_proj" for name in ("gate", "up", "down")),
-    )
-    _NORMS: ClassVar = {
-        "input_layernorm": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
-        "post_attention_layernorm": ("mlp.gate_proj", "mlp.up_proj"),
-    }
-    _CLASSES = tuple(
-        family + part
-        for family in ("Llama", "Mistral", "Qwen2", "Qwen3")
-        for part in ("DecoderLayer", "Attention", "MLP")
-    )
-
-    @classmethod
-    def layers_of(cls, block: Any, recipes: Recipes, ranks: int) -> dict[str, Layer]:
-        head, queries = block.self_attn.head_dim, block.self_attn.num_key_value_groups
-        head *= _heads_together(block, "self_attn.o_proj", recipes, head * queries, ranks)
-        # The query heads that share a key head go with it.
-        group = head * queries
-        inner = _inner_multiple(block, "mlp.down_proj", recipes, ranks)
-        return {
-            "self_attn.q_proj": Layer(ColumnParallelLinear, group),
-            "self_attn.k_proj": Layer(ColumnParallelLinear, head),
-            "self_attn.v_proj": Layer(ColumnParallelLinear, head),
-            "self_attn.o_proj": Layer(RowParallelLinear, group),
-            "mlp.gate_proj": Layer(ColumnParallelLinear, inner),
-            "mlp.up_proj": Layer(ColumnParallelLinear, inner),
-            "mlp.down_proj": Layer(RowParallelLinear, inner),
-        }
-
-    def _fused(self: Any, hidden_states: Tensor, *arguments: Any, **options: Any) -> Any:
-        if arguments:
-            # The block and its attention take theirs in different orders.
-            return self._plain(hidden_states, *arguments, **options)
-        attended, _ = self._modules["self_attn"](self._normed("input_layernorm", hidden_states)[0], **options)
-        tokens, hidden_states = self._normed("post_attention_layernorm", attended, hidden_states)
-        mlp = self._modules["mlp"]._modules
-        inner = mlp["act_fn"](mlp["gate_proj"].forward(tokens)) * mlp["up_proj"].forward(tokens)
-        return mlp["down_proj"].forward(inner, hidden_states)

@@ -5,52 +5,33 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
 from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from qfuse._arrays import float_type_name
-from qfuse._communicator import Communicator, abandoning, handle_of
+from qfuse._communicator import Communicator, abandoning
 from qfuse._errors import ArgumentError, choice, wrong_kind
 from qfuse._operators import EXCHANGES
-from qfuse.torch._blocks import FusedBlock, FusedGPT2Block, FusedLlamaBlock, Recipes
+from qfuse.torch._blocks import adopt, unknown_parts
+from qfuse.torch._families import FAMILIES, Family, family_of
 from qfuse.torch._floats import check_linear, has_other_forward, weight_and_bias
 from qfuse.torch._head import QuantizedHead, probe_tokens
+from qfuse.torch._layout import layers_of, layout_of
 from qfuse.torch._linear import ParallelLinear, RowParallelLinear
 from qfuse.torch._lockstep import Lockstep, digest_of
 from qfuse.torch._model import mark_converted
 from qfuse.torch._recipes import HEAD, Recipe, overridden, recipe_of
-from qfuse.torch._unquantized import IN_FLOATS
+from qfuse.torch._shares import size_of
+from qfuse.torch._weights import source_of
 
 Model = TypeVar("Model", bound=nn.Module)
-Family = type[FusedBlock]
-
-_FAMILIES: dict[str, Family] = {
-    "gpt2": FusedGPT2Block,
-    "llama": FusedLlamaBlock,
-    "mistral": FusedLlamaBlock,
-    "qwen2": FusedLlamaBlock,
-    "qwen3": FusedLlamaBlock,
-}
+Recipes = Mapping[str, Recipe | None]
 
 # The ids of the base models that threads are converting.
 _CLAIMED: set[int] = set()
 _CLAIMS_LOCK = threading.Lock()
-
-
-def family_of(config: Any, ranks: int = 1) -> Family:
-    """Refuses a model that cannot run on so many ranks."""
-    family = choice("the model's type", config.model_type, _FAMILIES)
-    if getattr(config, "add_cross_attention", False):
-        raise ArgumentError("the model has cross-attention, but must be a decoder alone")
-    if getattr(config, "quantization_config", None) is not None:
-        raise ArgumentError("the model is quantized already, but must have float weights")
-    heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
-    if ranks > heads:
-        raise ArgumentError(f"there are {ranks} ranks, but the model's {heads} key heads serve at most {heads}")
-    return family
 
 
 def _transformers_models(model: Any) -> list[Any]:
@@ -63,7 +44,7 @@ def _transformers_models(model: Any) -> list[Any]:
         ours = [module for module in model.modules() if hasattr(type(module), "base_model_prefix")]
         if base in ours:
             return [*(one for one in ours if one is not base and one.base_model is base), base]
-    raise wrong_kind("model", model, f"a Hugging Face model of type {', '.join(_FAMILIES)}")
+    raise wrong_kind("model", model, f"a Hugging Face model of type {', '.join(FAMILIES)}")
 
 
 @contextmanager
@@ -82,7 +63,9 @@ def _check_model(model: Any, comm: Communicator | None) -> Family:
     if any(isinstance(module, ParallelLinear) for module in model.modules()):
         raise ArgumentError("model is converted already, but must have float weights; each rank needs its own copy")
     float_type_name(model.dtype, "the model's dtype")
-    return family_of(model.config, 1 if comm is None else handle_of(comm).size())
+    if getattr(model.config, "quantization_config", None) is not None:
+        raise ArgumentError("the model is quantized already, but must have float weights; qfuse.torch.load reads such")
+    return family_of(model.config, size_of(comm))
 
 
 def layer_names(model: Any, family: Family) -> list[list[str]]:
@@ -91,15 +74,15 @@ def layer_names(model: Any, family: Family) -> list[list[str]]:
     for name, module in model.named_modules(remove_duplicate=False):
         if module in places:
             places[module].append(name)
-    names = [[f"{name}.{path}" for name in own] for own in places.values() for path in family.LINEARS]
+    names = [[f"{name}.{path}" for name in own] for own in places.values() for path in family.linears]
     return names + [[HEAD]] * hasattr(model, HEAD)
 
 
 def _check_block(block: nn.Module, name: str, family: Family) -> None:
     parts = dict(block.named_modules(remove_duplicate=False))
-    for path in family.LINEARS:
+    for path in family.linears:
         if path not in parts:
-            raise ArgumentError(f"{name} has no {path}, but must have each of {', '.join(family.LINEARS)}")
+            raise ArgumentError(f"{name} has no {path}, but must have each of {', '.join(family.linears)}")
         check_linear(parts[path], f"{name}.{path}")
 
 
@@ -184,7 +167,7 @@ def _probe(base: Any, family: Family, unknown: dict[nn.Module, list[str]], names
     """The float model's last hidden states for some tokens. This also tries the code that qfuse does not know."""
     with ExitStack() as undo:
         for block, paths in unknown.items():
-            for path in family.LINEARS if paths else ():
+            for path in family.linears if paths else ():
                 nearest = max(paths, key=lambda part: path.startswith(part) * len(f"{part}."))
                 layer = _Weightless(
                     block.get_submodule(path), f"{names[block]}.{path}", f"{names[block]}.{nearest}".strip(".")
@@ -199,26 +182,9 @@ def _probe(base: Any, family: Family, unknown: dict[nn.Module, list[str]], names
     return samples
 
 
-def _layers(
-    block: nn.Module, name: str, family: Family, recipes: Recipes, comm: Communicator | None, exchange: str
-) -> dict[str, ParallelLinear]:
-    layers: dict[str, ParallelLinear] = {}
-    for path, (kind, multiple_of) in family.layers_of(block, recipes, 1 if comm is None else comm.size).items():
-        linear, recipe = block.get_submodule(path), recipes[path]
-        options: Any = {"comm": comm, "multiple_of": multiple_of}
-        if kind is RowParallelLinear:
-            options["exchange"] = exchange
-        try:
-            layer = IN_FLOATS[kind](linear, **options) if recipe is None else kind(linear, **asdict(recipe), **options)
-        except ArgumentError as error:
-            raise ArgumentError(f"{name}.{path} cannot be converted: {error}") from None
-        layers[path] = layer.eval()
-    return layers
-
-
 def _description(blocks: list[nn.Module], family: Family, recipe: Recipe, others: Recipes) -> str:
     """What the ranks compare of their models. A few weights of each layer tell two checkpoints apart."""
-    weights = (weight_and_bias(block.get_submodule(path))[0] for block in blocks for path in family.LINEARS)
+    weights = (weight_and_bias(block.get_submodule(path))[0] for block in blocks for path in family.linears)
     model = f"the {recipe.name} model #{digest_of(weight.diagonal() for weight in weights)}"
     digest = hashlib.blake2b(repr(sorted(others.items())).encode(), digest_size=6).hexdigest()
     return f"{model} with overrides #{digest}" if others else model
@@ -255,8 +221,9 @@ def convert(
     rotate: bool = False,
     overrides: Mapping[str, str | None] | None = None,
 ) -> Model:
-    """Turns a Hugging Face GPT-2, Llama, Mistral, Qwen2 or Qwen3 model into this rank's part of it, in place.
+    """Turns a Hugging Face model into this rank's part of it, in place.
 
+    It may be a GPT-2, Llama, Mistral, Qwen2, Qwen3, Phi-3, Gemma 2, Gemma 3, SmolLM3 or Granite.
     The blocks' weights and activations get `scheme`. Every rank converts the same model and then gives it the same
     inputs. The int8 `exchange` needs `calibration`: the token ids, (texts, length), of some sample text. The
     language-model head, which every rank has whole, becomes int8 unless `float_head` is set. After any error the model
@@ -287,11 +254,13 @@ def convert(
             _check_head(head)
 
         _freeze(undo, model)
-        layers = []
+        layouts = []
         for block in blocks:
-            recipes = {path: others.get(f"{names[block]}.{path}", recipe) for path in family.LINEARS}
-            layers.append(_layers(block, names[block], family, recipes, comm, exchange))
-        unknown = {block: family.unknown_parts(block) for block in blocks}
+            recipes = {path: others.get(f"{names[block]}.{path}", recipe) for path in family.linears}
+            sources = {path: source_of(block.get_submodule(path), own) for path, own in recipes.items()}
+            layouts.append(layout_of(block, names[block], family, sources, comm))
+        layers = [layers_of(layout, family, comm, exchange) for layout in layouts]
+        unknown = {block: unknown_parts(block, family) for block in blocks}
         if head is not None or any(unknown.values()):
             samples = _probe(base, family, unknown, names)
         lockstep = None
@@ -304,8 +273,8 @@ def convert(
         for block, own in zip(blocks, layers, strict=True):
             for path, layer in own.items():
                 _put_module(undo, block, path, layer)
-        for number, block in enumerate(blocks, 1):
-            family.adopt(block, not unknown[block], number, lockstep)
+        for number, (block, layout) in enumerate(zip(blocks, layouts, strict=True), 1):
+            adopt(block, family, layout.heads, not unknown[block], number, lockstep)
         for one in models:
             mark_converted(one, family, lockstep)
         if calibration is not None:

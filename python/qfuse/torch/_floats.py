@@ -126,7 +126,8 @@ class FloatHooks:
     They stay on that layer, so that they get the module that they expect, and their handles still remove them.
     """
 
-    def __init__(self, layer: nn.Module) -> None:
+    def __init__(self, layer: nn.Module | None) -> None:
+        layer = nn.Identity() if layer is None else layer
         self._before = [key for key, hook in layer._forward_pre_hooks.items() if not isinstance(hook, _WEIGHT_HOOKS)]
         self._after = list(layer._forward_hooks)
         self._layer: Any = layer if self._before or self._after else None

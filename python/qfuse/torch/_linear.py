@@ -2,23 +2,26 @@
 
 import functools
 import warnings
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import torch
 from torch import Tensor, fx, nn
 
 import qfuse
-from qfuse._communicator import abandon, abandoning, handle_of
-from qfuse._errors import ArgumentError, choice
+from qfuse._communicator import abandon, abandoning
+from qfuse._errors import ArgumentError, choice, flag, wrong_kind
 from qfuse._operators import EXCHANGES
 from qfuse._schemes import token_form
 from qfuse.torch import _ops
-from qfuse.torch._floats import FloatHooks, check_linear, tensor_of, weight_and_bias
+from qfuse.torch._floats import FloatHooks, check_linear, tensor_of
 from qfuse.torch._guards import Guarded, watch_gradients
 from qfuse.torch._library import for_graph, name_of
 from qfuse.torch._lockstep import agree, alike
-from qfuse.torch._recipes import Recipe, recipe_of, usual_multiple
-from qfuse.torch._shares import Split, share_of
+from qfuse.torch._recipes import BFLOAT16, STATIC, Recipe, recipe_of
+from qfuse.torch._shares import Share, Split, share_of, size_of, slices_of
+from qfuse.torch._weights import Codes, Floats, Source, source_of, stored_bytes
+
+Layer = TypeVar("Layer", bound="ParallelLinear")
 
 # Text that was not calibrated on exceeds the samples' range, and clipping costs more than a coarser step.
 HEADROOM = 1.5
@@ -28,13 +31,30 @@ def _as_type(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     return tensor.to(dtype) if tensor is not None and tensor.dtype != dtype else tensor
 
 
+def _given_source(linear: Any, scheme: str, activations: str | None, rotate: bool, bias: Tensor | None) -> Source:
+    if not isinstance(linear, qfuse.Quantized):
+        recipe = recipe_of(scheme, activations, rotate)
+        check_linear(linear, "linear")
+        if bias is not None:
+            raise ArgumentError("bias is given, but goes only with a Quantized, since a float layer has its own")
+        return source_of(linear, recipe)
+    codes = Codes.of(linear)
+    if scheme not in ("int8", codes.scheme):
+        raise ArgumentError(f"scheme is {scheme!r}, but linear has {codes.scheme} codes, which are kept; leave it out")
+    if flag("rotate", rotate) and not codes.rotated:
+        raise ArgumentError("rotate is True, but linear's codes are not rotated; give that to qfuse.quantize")
+    if bias is not None and not isinstance(bias, Tensor):
+        raise wrong_kind("bias", bias, "a tensor")
+    if bias is not None and bias.shape != codes.shape[:1]:
+        raise ArgumentError(f"bias has shape {tuple(bias.shape)}, but must have {codes.shape[:1]}")
+    return Source(codes, _ops.detached(bias), recipe_of(codes.scheme, activations, codes.rotated))
+
+
 class ParallelLinear(Guarded):
     """One rank's part of a layer. Only a subclass that keeps floats has no recipe."""
 
     # Whether the ranks divide the inputs and sum their results, or divide the outputs.
     _SUMS: bool
-    # How many runs of features the divided dimension has, each divided alike.
-    _RUNS = 1
 
     bias: Tensor | None
     _recipe: Any
@@ -42,53 +62,54 @@ class ParallelLinear(Guarded):
     _sum_scales: Tensor | None
 
     def __init__(
-        self,
-        linear: nn.Module,
-        recipe: Recipe | None,
-        comm: qfuse.Communicator | None,
-        multiple_of: int | None,
-        exchange: str = "plain",
+        self, source: Source, comm: qfuse.Communicator | None, shares: tuple[Share, ...], exchange: str = "plain"
     ) -> None:
+        """`shares` are this rank's of the divided dimension: one, or in a merged layer one for each of its parts."""
         super().__init__()
-        check_linear(linear, "linear")
         choice("exchange", exchange, EXCHANGES)
-        weight, bias = weight_and_bias(linear)
-        features = weight.shape[self._SUMS] // self._RUNS
-        if multiple_of is None:
-            multiple_of = usual_multiple([recipe], features, 1 if comm is None else handle_of(comm).size())
-        self.share = share = share_of(features, multiple_of, comm)
-        self._recipe, self._comm, self._exchange = recipe, comm, exchange
+        weight, bias, recipe = source.weight, source.bias, source.recipe
+        self.share = slice(shares[0].start, shares[0].stop)
+        self._recipe, self._comm, self._exchange, self._input_scale = recipe, comm, exchange, source.input_scale
         self._comm_name = name_of(comm) if comm is not None and self._SUMS else None
-        self._split = None
-        if comm is not None and comm.size > 1:
-            self._split = split = Split(share.start, share.stop, features, name_of(comm), self._RUNS)
-            if self._SUMS:
-                weight = split.own(weight)
-            else:
-                weight = weight.unflatten(0, (self._RUNS, features))[:, share].flatten(0, 1)
-                bias = None if bias is None else split.own(bias)
-        self._keep(weight)
+        self._split = Split(shares, name_of(comm)) if comm is not None and comm.size > 1 else None
+        rows = [slice(0, weight.shape[0])] if self._SUMS else slices_of(shares)
+        columns = self.share if self._SUMS else slice(0, weight.shape[1])
+        self.out_features, self.in_features = sum(run.stop - run.start for run in rows), columns.stop - columns.start
+        self._keep(weight, rows, columns)
         # The keywords move the cuts, and a sum of shares that overlap would look like any other.
         self._compares = False
         if recipe is not None and recipe.extras and self._SUMS and comm is not None and comm.size > 1:
             self._compares = True
             _ops.BEFORE_FIRST_PRODUCT[self._weight] = functools.partial(agree, comm, f"ran a layer of {recipe.name}")
-        self._float_hooks = FloatHooks(linear)
+        self._float_hooks = FloatHooks(source.module)
         # A block sets this while it runs module by module, and a call then takes and gives all features.
         self._whole = False
-        self.out_features, self.in_features = weight.shape
-        self.register_buffer("bias", None if bias is None else bias.clone())
+        self.register_buffer("bias", None if bias is None else torch.cat([bias[run] for run in rows]))
         self.register_buffer("_partial_scales", None)
         self.register_buffer("_sum_scales", None)
 
-    def _keep(self, weight: Tensor) -> None:
-        codes = qfuse.quantize(weight.contiguous(), self._recipe.scheme, rotate=self._recipe.rotate)
+    @classmethod
+    def _of(
+        cls: type[Layer], source: Source, comm: qfuse.Communicator | None, *shares: Share, exchange: str = "plain"
+    ) -> Layer:
+        """For a model, which chooses the shares of all its layers together."""
+        layer = cls.__new__(cls)
+        ParallelLinear.__init__(layer, source, comm, shares, exchange)
+        return layer.eval()
+
+    @classmethod
+    def _usual_share(cls, source: Source, comm: qfuse.Communicator | None, multiple_of: int | None = None) -> Share:
+        features = source.weight.shape[cls._SUMS]
+        if multiple_of is None:
+            # The inputs' cuts, so that a column-parallel layer's outputs suit a row-parallel one of its kind.
+            multiple_of = source.weight.cuts(source.recipe, True).chosen(features, size_of(comm))
+        return share_of(features, multiple_of, comm)
+
+    def _keep(self, weight: Floats | Codes, rows: list[slice], columns: slice) -> None:
+        codes = weight.codes(rows, columns, self._recipe)
         self._weight = codes.pack()
         self._weight_name = name_of(self._weight)
-        # Unlike the packed size, this is the same on every machine.
-        self._stored_bytes = sum(
-            part.nbytes for part in (codes.codes, codes.scales, codes.zero_points) if part is not None
-        )
+        self._stored_bytes = stored_bytes(codes)
 
     @property
     def weight_bytes(self) -> int:
@@ -129,23 +150,25 @@ class ParallelLinear(Guarded):
         if torch.is_grad_enabled():
             watch_gradients(x, residual)
         traced, recipe = _ops.is_traced(), self._recipe
-        tokens = x if isinstance(x, qfuse.Quantized) else _ops.tokens_of(x, recipe.activations, recipe.rotate, traced)
-        dtype = usual = getattr(torch, tokens.dtype)
-        if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(device := tokens.codes.device.type):
+        tokens = self._tokens_of(x, traced)
+        codes, scales = (tokens.codes, tokens.scales) if isinstance(tokens, qfuse.Quantized) else (tokens, None)
+        usual = torch.bfloat16 if scales is None else getattr(torch, tokens.dtype)
+        dtype = x.dtype if isinstance(x, Tensor) else usual
+        if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(device := codes.device.type):
             # Autocast's operators take float32 and its own type, but some refuse the other 16-bit one.
             dtype = dtype if dtype == torch.float32 else torch.get_autocast_dtype(device)
             if isinstance(residual, Tensor) and residual.dtype != dtype:
-                return self._product(tokens) + residual.detach()
+                return self._product(x if scales is None else tokens) + residual.detach()
         bias, partial_scales, sum_scales = _as_type(tensor_of(self, "bias"), dtype), None, None
         if self._exchange == "int8":
             partial_scales, sum_scales = _as_type(self._partial_scales, dtype), _as_type(self._sum_scales, dtype)
         if traced:
             result = _ops.linear(
-                tokens.codes,
+                codes,
                 self.out_features,
                 dtype,
-                tokens.scales,
-                self._scheme_of(tokens),
+                scales,
+                BFLOAT16 if scales is None else self._scheme_of(tokens),
                 recipe.rotate,
                 for_graph(self._weight_name),
                 None if bias is None else bias.detach(),
@@ -172,20 +195,29 @@ class ParallelLinear(Guarded):
 
     def _partials(self, x: Tensor | qfuse.Quantized) -> Tensor:
         """This rank's product, with nothing added."""
+        return cast(Tensor, qfuse.linear(self._tokens_of(x, False), self._weight, dtype=x.dtype))
+
+    def _tokens_of(self, x: Tensor | qfuse.Quantized, traced: bool) -> Any:
         recipe = self._recipe
-        tokens = x if isinstance(x, qfuse.Quantized) else _ops.tokens_of(x, recipe.activations, recipe.rotate)
-        return cast(Tensor, qfuse.linear(tokens, self._weight))
+        if isinstance(x, qfuse.Quantized):
+            return x
+        if self._input_scale is not None:
+            return _ops.static_tokens_of(x, STATIC[recipe.activations], self._input_scale)
+        if recipe.activations == BFLOAT16:
+            return _ops.detached(x).bfloat16()
+        return _ops.tokens_of(x, recipe.activations, recipe.rotate, traced)
 
     def _scheme_of(self, x: qfuse.Quantized) -> str:
         """The operators know tokens only by their scheme."""
         recipe: Recipe = self._recipe
-        form = token_form(recipe.activations, recipe.rotate)
+        scheme = STATIC.get(recipe.activations, recipe.activations)
+        form = token_form(scheme, recipe.rotate)
         if (x.code_type, x.granularity, x.rotated) != (form.code_type, form.granularity, form.rotated):
             raise ArgumentError(
                 f"x has {'rotated ' * x.rotated}{x.code_type} codes by {x.granularity}, but must be for "
                 f"{recipe.activations}, with rotate={recipe.rotate}"
             )
-        return recipe.activations
+        return scheme
 
     def _is_fixed(self, name: str, value: object) -> bool:
         if name == "bias" and isinstance(value, Tensor):
@@ -210,27 +242,25 @@ class ColumnParallelLinear(ParallelLinear):
     Shares are cut at multiples of `multiple_of`, which by default keeps scale blocks and rotated runs whole, and may
     differ in size. `share` is the slice of outputs that this rank has. A call takes floats, or the tokens from
     `AddNormQuant`, and an optional `residual` to add. `activations` and `rotate` are as in `convert`.
+
+    `linear` may also be a `Quantized` weight, with an optional `bias`. Its codes are kept, and it sets the scheme.
     """
 
     _SUMS = False
 
     def __init__(
         self,
-        linear: nn.Module,
+        linear: nn.Module | qfuse.Quantized,
         scheme: str = "int8",
         *,
         comm: qfuse.Communicator | None = None,
         multiple_of: int | None = None,
         activations: str | None = None,
         rotate: bool = False,
+        bias: Tensor | None = None,
     ) -> None:
-        super().__init__(linear, recipe_of(scheme, activations, rotate), comm, multiple_of)
-
-
-class QKVParallelLinear(ColumnParallelLinear):
-    """For queries, keys and values in one layer, where a rank needs its heads of each."""
-
-    _RUNS = 3
+        source = _given_source(linear, scheme, activations, rotate, bias)
+        super().__init__(source, comm, (self._usual_share(source, comm, multiple_of),))
 
 
 class RowParallelLinear(ParallelLinear):
@@ -238,13 +268,15 @@ class RowParallelLinear(ParallelLinear):
 
     `share` is that slice, cut as a `ColumnParallelLinear` cuts its outputs. The bias and a call's `residual` count
     once. `exchange` is "plain", "fp8", or after `calibrate` "int8". `activations` and `rotate` are as in `convert`.
+
+    `linear` may also be a `Quantized` weight, with an optional `bias`. Its codes are kept, and it sets the scheme.
     """
 
     _SUMS = True
 
     def __init__(
         self,
-        linear: nn.Module,
+        linear: nn.Module | qfuse.Quantized,
         scheme: str = "int8",
         *,
         comm: qfuse.Communicator | None = None,
@@ -252,8 +284,10 @@ class RowParallelLinear(ParallelLinear):
         exchange: str = "plain",
         activations: str | None = None,
         rotate: bool = False,
+        bias: Tensor | None = None,
     ) -> None:
-        super().__init__(linear, recipe_of(scheme, activations, rotate), comm, multiple_of, exchange)
+        source = _given_source(linear, scheme, activations, rotate, bias)
+        super().__init__(source, comm, (self._usual_share(source, comm, multiple_of),), exchange)
 
     def calibrate(
         self, x: Tensor | qfuse.Quantized, *, headroom: float = HEADROOM, widen: bool | None = None

@@ -13,8 +13,10 @@ from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
 
 from qfuse._errors import Error
 from qfuse.torch._blocks import FusedBlock
+from qfuse.torch._families import Family
 from qfuse.torch._guards import Guarded
 from qfuse.torch._head import QuantizedHead
+from qfuse.torch._linear import ParallelLinear
 from qfuse.torch._lockstep import Lockstep, SharedDraws, agree, digest_of, settle
 
 # What the blocks' results depend on. The first two are alternatives.
@@ -57,6 +59,11 @@ class ConvertedModel(Guarded):
         twin = memo[id(self)] = object.__new__(type(self))
         twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return twin
+
+    def get_memory_footprint(self, return_buffers: bool = True) -> int:
+        """In bytes, on this rank, with the codes and scales."""
+        floats: int = self._float_class.get_memory_footprint(self, return_buffers)
+        return floats + sum(layer.weight_bytes for layer in self.modules() if isinstance(layer, ParallelLinear))
 
     def resize_token_embeddings(self: Any, *arguments: Any, **options: Any) -> Any:
         resize, head = self._float_class.resize_token_embeddings, self._modules.get("lm_head")
@@ -165,9 +172,9 @@ def _converted_class(float_class: Any, split: bool) -> type:
     return type(float_class.__name__, (_SplitModel if split else ConvertedModel, float_class), members)
 
 
-def mark_converted(model: Any, family: type[FusedBlock], lockstep: Lockstep | None) -> None:
+def mark_converted(model: Any, family: Family, lockstep: Lockstep | None) -> None:
     model.__class__ = _converted_class(model.__class__, lockstep is not None)
     if lockstep is not None:
-        model._lockstep, model._blocks_name = lockstep, family.BLOCKS
+        model._lockstep, model._blocks_name = lockstep, family.blocks
         # On the instance it would hide the class's.
         model._instance_forward = vars(model).pop("forward", None)

@@ -12,8 +12,12 @@ from qfuse.torch._floats import forward_owner, has_hooks, tensor_of
 from qfuse.torch._guards import Guarded, watch_gradients
 from qfuse.torch._recipes import Recipe, recipe_of
 
-# Other models' norms look like these but compute something else: Gemma's multiplies by 1 + weight.
-NORMS = ("LayerNorm", "RMSNorm", "LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
+# Other models' norms look like these but may compute something else.
+_ADDING_ONE = ("Gemma2RMSNorm", "Gemma3RMSNorm")
+_PLAIN_RMS = tuple(
+    f"{family}RMSNorm" for family in ("Llama", "Mistral", "Qwen2", "Qwen3", "Phi3", "SmolLM3", "Granite")
+)
+NORMS = ("LayerNorm", "RMSNorm", *_PLAIN_RMS, *_ADDING_ONE)
 _DEFAULT_RMS_EPSILON = torch.finfo(torch.float32).eps
 
 
@@ -26,14 +30,21 @@ def is_fusable(norm: nn.Module) -> bool:
     return forward_owner(norm) in NORMS and _has_one_row_of_weights(norm)
 
 
+def adds_one(norm: nn.Module) -> bool:
+    """Whether a norm that is fusable multiplies by 1 + weight."""
+    return forward_owner(norm) in _ADDING_ONE
+
+
 def terms_of(norm: Any) -> tuple[Tensor, Tensor | None, str, float]:
-    """The gamma, beta, kind and epsilon of a norm that is fusable."""
+    """The gamma, beta, kind and epsilon of a norm that is fusable. Gemma's gamma is a new tensor, 1 + weight."""
     gamma = tensor_of(norm, "weight")
     if isinstance(norm, nn.LayerNorm):
         return gamma, tensor_of(norm, "bias"), "layer", norm.eps
     if isinstance(norm, nn.RMSNorm):
         return gamma, None, "rms", _DEFAULT_RMS_EPSILON if norm.eps is None else norm.eps
-    return gamma, None, "rms", norm.variance_epsilon
+    if hasattr(norm, "variance_epsilon"):
+        return gamma, None, "rms", norm.variance_epsilon
+    return 1 + gamma, None, "rms", norm.eps
 
 
 def add_norm_quant(

@@ -50,6 +50,18 @@ def tokens_of(x: Tensor, scheme: str, rotate: bool, traced: bool = False) -> qfu
     return quantize_to(x, "x", token_form(scheme, rotate))
 
 
+def static_tokens_of(x: Tensor, scheme: str, scale: float) -> qfuse.Quantized:
+    """For int8 or fp8_e4m3, with one scale that was fixed beforehand. What lies beyond its range saturates."""
+    steps = detached(x).float() / scale
+    if scheme == "int8":
+        codes = steps.round().clamp(-128, 127).to(torch.int8)
+    else:
+        codes = steps.clamp(-448, 448).to(torch.float8_e4m3fn)
+    # As with a scale of its own, a row that is not finite gets NaN.
+    scales = steps.new_full(x.shape[:-1], scale).masked_fill(~steps.isfinite().all(-1), torch.nan)
+    return traced_tokens(codes.contiguous(), scales, scheme, False, x.dtype)
+
+
 def _quantize(x: Tensor, scheme: str, rotate: bool) -> tuple[Tensor, Tensor]:
     result = tokens_of(x, scheme, rotate)
     return result.codes, result.scales
@@ -94,7 +106,7 @@ def _linear(
     codes: Tensor,
     columns: int,
     dtype: torch.dtype,
-    scales: Tensor,
+    scales: Tensor | None,
     scheme: str,
     rotate: bool,
     weight: str,
@@ -105,10 +117,11 @@ def _linear(
     partial_scales: Tensor | None,
     sum_scales: Tensor | None,
 ) -> Tensor:
+    """Without `scales`, the codes are bfloat16 values."""
     packed = named(weight, "weight", qfuse.Packed)
     prepare_product(packed)
     result: Tensor = qfuse.linear(
-        wrap(codes, scales, token_form(scheme, rotate), type_name(dtype)),
+        codes if scales is None else wrap(codes, scales, token_form(scheme, rotate), type_name(dtype)),
         packed,
         out=_fake_linear(codes, columns, dtype),
         bias=bias,

@@ -1,7 +1,6 @@
 """How a layer is quantized, and which layer of a model gets what."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
@@ -24,15 +23,23 @@ _OWN_ACTIVATIONS = {
     )
     for scheme, form in TOKEN_FORMS.items()
 }
+# Activations that only a quantized checkpoint asks for: floats, or these schemes with the checkpoint's fixed scale.
+BFLOAT16 = "bfloat16"
+STATIC = {"int8_static": "int8", "fp8_e4m3_static": "fp8_e4m3"}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """It comes from `recipe_of`, which checks it."""
+    """It comes from `recipe_of`, which checks it, or from a checkpoint."""
 
     scheme: str
     activations: str
     rotate: bool
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether `activations` is a scheme, by which a norm can quantize the layer's input."""
+        return self.activations in ACTIVATIONS
 
     @property
     def extras(self) -> dict[str, object]:
@@ -73,18 +80,6 @@ def recipe_of(scheme: str, activations: str | None = None, rotate: bool = False)
         allowed = ", ".join(map(repr, partners_of(scheme)))
         raise ArgumentError(f"activations is {activations!r}, but beside {scheme} weights must be one of {allowed}")
     return Recipe(scheme, activations or own, bool(rotate))
-
-
-def usual_multiple(recipes: Iterable[Recipe | None], features: int, ranks: int) -> int:
-    """Where to cut features that these layers share.
-
-    The weights' scale blocks stay whole. So do the tokens' blocks and the rotation's runs, if each rank still gets one.
-    """
-    needed = wanted = 1
-    for recipe in filter(None, recipes):
-        needed = math.lcm(needed, WEIGHT_FORMS[recipe.scheme].block)
-        wanted = math.lcm(wanted, needed, TOKEN_FORMS[recipe.activations].block, ROTATED_RUN if recipe.rotate else 1)
-    return wanted if math.ceil(features / wanted) >= ranks else needed
 
 
 def _check_overrides(overrides: object) -> None:

@@ -1,6 +1,9 @@
-"""Which features a rank gets."""
+"""Which features and heads a rank gets."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,44 +14,137 @@ from qfuse.torch import _ops
 from qfuse.torch._library import for_graph
 
 
-def share_of(features: int, multiple_of: int, comm: Communicator | None) -> slice:
-    """Cuts only at multiples of `multiple_of`, as evenly as that allows. The first ranks get the larger shares."""
+class Share(NamedTuple):
+    """A rank's part of so many features, or heads."""
+
+    start: int
+    stop: int
+    whole: int
+    repeated: bool = False  # an earlier rank has the same part
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    def times(self, factor: int) -> "Share":
+        return Share(self.start * factor, self.stop * factor, self.whole * factor, self.repeated)
+
+
+class Multiples(NamedTuple):
+    """Features can be cut at multiples of `needed`, and are best cut at those of `wanted`."""
+
+    needed: int = 1
+    wanted: int = 1
+
+    def chosen(self, features: int, ranks: int) -> int:
+        return self.wanted if math.ceil(features / self.wanted) >= ranks else self.needed
+
+
+def common(multiples: Iterable[Multiples]) -> Multiples:
+    needed, wanted = zip(*multiples, strict=True)
+    return Multiples(math.lcm(*needed), math.lcm(*needed, *wanted))
+
+
+def size_of(comm: Communicator | None) -> int:
+    return 1 if comm is None else handle_of(comm).size()
+
+
+def _part(whole: int, multiple_of: int, index: int, parts: int) -> Share:
+    """As evenly as the multiple allows. The first parts are the larger ones."""
+    each, extra = divmod(math.ceil(whole / multiple_of), parts)
+    start, stop = (min((part * each + min(part, extra)) * multiple_of, whole) for part in (index, index + 1))
+    return Share(start, stop, whole)
+
+
+def share_of(features: int, multiple_of: int, comm: Communicator | None) -> Share:
     if not isinstance(multiple_of, int) or multiple_of < 1:
         raise ArgumentError(f"multiple_of is {multiple_of!r}, but must be an integer of 1 or more")
     if comm is None:
-        return slice(0, features)
-    handle_of(comm)
-    units = -(-features // multiple_of)
-    if units < comm.size:
+        return Share(0, features, features)
+    units = math.ceil(features / multiple_of)
+    if units < size_of(comm):
         raise ArgumentError(
             f"comm has {comm.size} ranks, but {features} features in runs of {multiple_of}, which keep heads or scale "
             f"blocks whole, serve at most {units}"
         )
-    each, extra = divmod(units, comm.size)
-    begin, end = (min((rank * each + min(rank, extra)) * multiple_of, features) for rank in (comm.rank, comm.rank + 1))
-    return slice(begin, end)
+    return _part(features, multiple_of, comm.rank, comm.size)
+
+
+class Heads(NamedTuple):
+    """A rank's heads. Each of its key heads serves the same number of its query heads, in order."""
+
+    queries: Share
+    keys: Share
+    size: int
+
+
+def heads_of(
+    queries: int, keys: int, size: int, query_cuts: Multiples, key_cuts: Multiples, comm: Communicator | None
+) -> Heads:
+    """Query heads go with their key head. With more ranks than key heads, several repeat one and divide its queries.
+
+    The cuts are those that the layers allow in the queries' and the keys' features.
+    """
+    rank, ranks, group = 0 if comm is None else comm.rank, size_of(comm), queries // keys
+
+    def together(width: int, multiple: int) -> int:
+        return math.lcm(width, multiple) // width
+
+    unit = Multiples(
+        math.lcm(together(group * size, query_cuts.needed), together(size, key_cuts.needed)),
+        math.lcm(together(group * size, query_cuts.wanted), together(size, key_cuts.wanted)),
+    ).chosen(keys, ranks)
+    if math.ceil(keys / unit) >= ranks:
+        own = _part(keys, unit, rank, ranks)
+        return Heads(own.times(group), own, size)
+
+    query_unit = together(size, query_cuts.needed)
+    most = math.ceil(keys / unit) if unit > 1 else keys * math.ceil(group / query_unit)
+    if ranks > most:
+        raise ArgumentError(
+            f"comm has {ranks} ranks, but {queries} query heads and {keys} key heads of {size} features, with scale "
+            f"blocks kept whole, serve at most {most}"
+        )
+    key, peers = next((key, peers) for key in range(keys) if rank < (peers := _part(ranks, 1, key, keys)).stop)
+    own = _part(group, query_unit, rank - peers.start, peers.size)
+    first = key * group
+    return Heads(
+        Share(first + own.start, first + own.stop, queries), Share(key, key + 1, keys, rank > peers.start), size
+    )
+
+
+def slices_of(shares: Iterable[Share]) -> list[slice]:
+    """In a dimension that holds the wholes of these shares one after another."""
+    slices: list[slice] = []
+    origin = 0
+    for share in shares:
+        start = slices.pop().start if slices and slices[-1].stop == origin + share.start else origin + share.start
+        slices.append(slice(start, origin + share.stop))
+        origin += share.whole
+    return slices
 
 
 @dataclass(frozen=True)
 class Split:
     """Goes between a whole last dimension and this rank's share of it.
 
-    The dimension holds `runs` runs of `features`, each split alike, as GPT-2's queries, keys and values are.
+    A merged layer has several shares, such as one each of its queries, keys and values.
     """
 
-    start: int
-    stop: int
-    features: int
+    shares: tuple[Share, ...]
     comm_name: str
-    runs: int = 1
 
     def own(self, whole: Tensor) -> Tensor:
-        runs = torch.unflatten(whole, -1, (self.runs, self.features))
-        return runs[..., self.start : self.stop].flatten(-2).contiguous()
+        parts = whole.split([share.whole for share in self.shares], -1)
+        return torch.cat([part[..., one.start : one.stop] for part, one in zip(parts, self.shares, strict=True)], -1)
 
     def gather(self, own: Tensor) -> Tensor:
         """All ranks must call. Each adds zeros to the others' shares, so the sum is exact."""
-        runs = own.detach().unflatten(-1, (self.runs, self.stop - self.start))
-        padded = nn.functional.pad(runs, (self.start, self.features - self.stop)).flatten(-2)
-        whole: Tensor = _ops.all_reduce(padded, for_graph(self.comm_name))
+        parts = own.detach().split([share.stop - share.start for share in self.shares], -1)
+        padded = [
+            nn.functional.pad(torch.zeros_like(part) if one.repeated else part, (one.start, one.whole - one.stop))
+            for part, one in zip(parts, self.shares, strict=True)
+        ]
+        joined = padded[0] if len(padded) == 1 else torch.cat(padded, -1)
+        whole: Tensor = _ops.all_reduce(joined, for_graph(self.comm_name))
         return whole

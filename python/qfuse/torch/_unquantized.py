@@ -1,16 +1,18 @@
-"""The layers that `overrides` keeps in floats. They are split among ranks as the quantized ones are."""
+"""The layers that `overrides` or a checkpoint keeps in floats. They are split among ranks as the quantized ones are."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-import qfuse
+from qfuse._communicator import Communicator
 from qfuse.torch import _ops
 from qfuse.torch._floats import tensor_of
 from qfuse.torch._guards import watch_gradients
 from qfuse.torch._library import for_graph
-from qfuse.torch._linear import ColumnParallelLinear, ParallelLinear, QKVParallelLinear, RowParallelLinear
+from qfuse.torch._linear import ColumnParallelLinear, ParallelLinear, RowParallelLinear
+from qfuse.torch._shares import Share
+from qfuse.torch._weights import Codes, Floats, Source
 
 
 class FloatLinear(ParallelLinear):
@@ -18,15 +20,9 @@ class FloatLinear(ParallelLinear):
 
     _float_weight: Tensor
 
-    def __init__(
-        self, linear: nn.Module, *, comm: qfuse.Communicator | None, multiple_of: int, exchange: str = "plain"
-    ) -> None:
-        ParallelLinear.__init__(self, linear, None, comm, multiple_of, exchange)
-
-    def _keep(self, weight: Tensor) -> None:
-        # A view of a share would keep the whole weight alive.
-        self.register_buffer("_float_weight", weight.clone(memory_format=torch.contiguous_format))
-        self._stored_bytes = weight.nbytes
+    def _keep(self, weight: Floats | Codes, rows: list[slice], columns: slice) -> None:
+        self.register_buffer("_float_weight", weight.floats(rows, columns))
+        self._stored_bytes = self._float_weight.nbytes
 
     @property
     def weight_bytes(self) -> int:
@@ -58,16 +54,15 @@ class FloatColumnParallelLinear(FloatLinear, ColumnParallelLinear):
     pass
 
 
-class FloatQKVParallelLinear(FloatLinear, QKVParallelLinear):
-    pass
-
-
 class FloatRowParallelLinear(FloatLinear, RowParallelLinear):
     pass
 
 
-IN_FLOATS: dict[type, type[FloatLinear]] = {
-    ColumnParallelLinear: FloatColumnParallelLinear,
-    QKVParallelLinear: FloatQKVParallelLinear,
-    RowParallelLinear: FloatRowParallelLinear,
-}
+def column_layer(source: Source, comm: Communicator | None, *shares: Share) -> ColumnParallelLinear:
+    kind = FloatColumnParallelLinear if source.recipe is None else ColumnParallelLinear
+    return kind._of(source, comm, *shares)
+
+
+def row_layer(source: Source, comm: Communicator | None, share: Share, exchange: str) -> RowParallelLinear:
+    kind = FloatRowParallelLinear if source.recipe is None else RowParallelLinear
+    return kind._of(source, comm, share, exchange=exchange)
