@@ -16,6 +16,8 @@
 // A weight's codes have a stride of 1 along k, or if they have 8 bits along n. x and the output may have any strides.
 #pragma once
 
+#include <span>
+
 #include <memory>
 #include <optional>
 
@@ -43,6 +45,11 @@ class [[gnu::visibility("default")]] Packed {
 };
 
 [[gnu::visibility("default")]] Packed pack(Context& context, const Quantized& weight);
+
+// Looks up rows of an (n, k) weight, as embeddings are, on the CPU only. `result` is (rows.size(), k), and gets the
+// bits that dequantizing the weight before it was packed gives.
+[[gnu::visibility("default")]] void dequantize(Context& context, const Packed& weight, std::span<const int64_t> rows,
+                                               const View& result);
 
 struct LinearOptions {
   // These two count once: each rank adds its own after the sum, which is by then rounded to the output's type.

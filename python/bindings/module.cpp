@@ -47,6 +47,12 @@ void run_dequantize(Any parts, Any result) {
   compute(result, target, [&](Context& context) { dequantize(context, source, target); });
 }
 
+void run_look_up(const Packed& weight, const std::vector<int64_t>& rows, Any result) {
+  expect_untraced(result);
+  const View target = view_of(result, "result");
+  compute(result, target, [&](Context& context) { dequantize(context, weight, rows, target); });
+}
+
 Packed run_pack(Any parts) {
   const Quantized weight = quantized_of(parts, "weight.codes", "weight.scales");
   return compute(codes_in(parts), weight.codes, [&](Context& context) { return pack(context, weight); });
@@ -155,6 +161,7 @@ NB_MODULE(_native, module) {
   define(module, "mark_written", mark_written);
   define(module, "quantize", run_quantize);
   define(module, "dequantize", run_dequantize);
+  module.def("look_up", run_look_up);
   define(module, "pack", run_pack);
   define(module, "linear", run_linear);
   define(module, "add_norm_quant", run_norm);

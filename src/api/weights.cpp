@@ -1,5 +1,7 @@
 #include "api/weights.h"
 
+#include <vector>
+
 #include "api/call.h"
 #include "core/error.h"
 
@@ -62,6 +64,21 @@ Dims Packed::shape() const { return detail::Access::state(*this).shape; }
 Scheme Packed::scheme() const { return detail::Access::state(*this).scheme; }
 
 int64_t Packed::bytes() const { return detail::Access::state(*this).weight.bytes; }
+
+void dequantize(Context& context, const Packed& weight, std::span<const int64_t> rows, const View& result) {
+  api::run_call(context, [&](backend::Engine& engine) {
+    const api::CheckedWeight checked(engine, weight);
+    ProductProblem product;
+    checked.describe(product);
+    const api::Argument target(engine.device(), result, "result", kLayerFloats, "", api::Use::output);
+    target.expect_shape({{std::ssize(rows), product.k}}, ", the weight's k for each of rows");
+    // A copy, which no write to the result can change.
+    const std::vector<int64_t> wanted(rows.begin(), rows.end());
+    for (const int64_t row : wanted)
+      require(row >= 0 && row < product.n, "rows holds ", row, ", but must hold 0 to ", product.n - 1);
+    if (!wanted.empty()) engine.unpack(product, checked.scheme.rotated, wanted, target.matrix(1));
+  });
+}
 
 Packed pack(Context& context, const Quantized& weight) {
   std::shared_ptr<detail::PackedState> state;

@@ -12,10 +12,12 @@
 
 #include <array>
 #include <new>
+#include <span>
 #include <type_traits>
 
 #include "backend/backend.h"
 #include "comm/communicator.h"
+#include "core/error.h"
 #include "exchange/collectives.h"
 #include "problem/conversions.h"
 #include "problem/matmul.h"
@@ -112,6 +114,11 @@ class Engine : public Interface {
 
   // `product` has only the weight's part filled in, and `scales` is the weight's.
   virtual PackedWeight pack(const ProductProblem& product, const View& scales) = 0;
+  // The values of some of the n rows of a packed weight, which `product` describes.
+  virtual void unpack(const ProductProblem& /*product*/, bool /*rotated*/, std::span<const int64_t> /*rows*/,
+                      const Matrix& /*result*/) {
+    refuse("weight is packed on ", device(), ", but only one on the CPU can be dequantized");
+  }
   // Names the layout that pack() gives and that plans can read. The text lasts for ever.
   [[nodiscard]] virtual std::string_view weight_layout() const = 0;
 

@@ -82,6 +82,10 @@ Engine::Plan<NzConversionProblem> Engine::plan(const NzConversionProblem& /*prob
   return {*this, 0, &convert_to_nz};
 }
 
+void Engine::unpack(const ProductProblem& product, bool rotated, std::span<const int64_t> rows, const Matrix& result) {
+  unpack_rows(context_, product, rotated, rows, result);
+}
+
 backend::PackedWeight Engine::pack(const ProductProblem& product, const View& scales) {
   struct Parts {
     Buffer codes;

@@ -55,6 +55,8 @@ class Engine final : public backend::Engine {
   void wait() override {}
 
   backend::PackedWeight pack(const ProductProblem& product, const View& scales) override;
+  void unpack(const ProductProblem& product, bool rotated, std::span<const int64_t> rows,
+              const Matrix& result) override;
   [[nodiscard]] std::string_view weight_layout() const override { return context_.kernels().name; }
 
   void copy(void* to, const void* from, int64_t bytes) override { Backend().copy(to, from, bytes); }

@@ -4,6 +4,8 @@
 // between columns, and for any zero points.
 #pragma once
 
+#include <span>
+
 #include "cpu/context.h"
 #include "cpu/matmul/blocking.h"
 #include "cpu/matmul/column_words.h"
@@ -13,6 +15,9 @@ namespace qfuse::cpu {
 
 // The weights of a problem in the packed layout, which only this context's kernels can read.
 Buffer pack_weights(Context& context, const ProductProblem& problem);
+// The values of some of the n rows of such weights.
+void unpack_rows(Context& context, const ProductProblem& problem, bool rotated, std::span<const int64_t> rows,
+                 const Matrix& result);
 
 // Where a thread makes the panels that the weights do not hold ready.
 struct PanelScratch {
@@ -48,6 +53,9 @@ class WeightPanels {
   // scales at once.
   [[nodiscard]] Runs runs_of(Range columns, Range depths) const;
   void fetch_scales(Range columns, Range depths) const;
+
+  // The values of one column of packed weights, for depths within one aligned 32.
+  void unpack(int64_t column, Range depths, float* values) const;
 
  private:
   friend Buffer pack_weights(Context& context, const ProductProblem& problem);
