@@ -1,61 +1,118 @@
-#!/bin/sh
-# Checks the CUDA back end on a machine with a GPU: builds it, runs the operators' tests on it, runs some again under
-# compute-sanitizer, and times it. It uses no network. It needs CMake, Ninja, GoogleTest, RapidCheck and CUDA 13.
-#
-# Usage: scripts/check_gpu.sh [BUILD_FOLDER]
-set -eu
+#!/bin/bash
+# Checks the CUDA back end on a machine with a GPU. It uses no network. docs/cuda.md says what each stage needs.
+set -euo pipefail
 
-source=$(dirname "$0")/..
-build=${1:-$source/build/gpu}
+usage() {
+  cat >&2 <<END
+Usage: scripts/check_gpu.sh [--logs FOLDER] [--rehearse] [STAGE...]
+
+  operators   every operator, scheme and exchange on CUDA tensors, against the CPU; streams and graphs
+  model       tiny converted models
+  speed       beside torch._scaled_mm, torch._int_mm, bf16 and a device copy
+  sanitizers  the kernels under compute-sanitizer
+  native      the C++ and CANN tests; needs GoogleTest and RapidCheck, and runs only if named
+
+Each stage builds what it needs, and is stopped after $limit seconds. --rehearse puts the CPU in the GPU's place.
+END
+  exit 2
+}
+
+limit=470
+root=$(cd "$(dirname "$0")/.." && pwd)
+build=$root/build/gpu
 logs=$build/logs
-results=
-status=0
-
-# step NAME COMMAND... keeps the command's output in a log, and adds a line to the results.
-step() {
-  name=$1
-  shift
-  echo "== $name"
-  if "$@" >"$logs/$name.log" 2>&1; then
-    outcome=passed
-  else
-    outcome="FAILED, see $logs/$name.log"
-    status=1
-    tail -n 20 "$logs/$name.log"
-  fi
-  results="$results$(printf '| %-10s | %s |' "$name" "$outcome")
-"
-}
-
-cmake -S "$source" -B "$build" -G Ninja --log-level=WARNING -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON \
-  -DQFUSE_CUDA=ON -DQFUSE_TESTS=ON
-cmake --build "$build"
-mkdir -p "$logs"
-
+python=${PYTHON:-python3}
+tests=$root/tests/cuda/python
 export QFUSE_TEST_GPU=real
-# ctest would count the tests as skipped.
-if ! "$build/door_tests" --gtest_brief=1 --gtest_filter='OnGpuRuntime.DevicesAreDealtOut*'; then
-  echo "The CUDA back end does not start on this machine." >&2
-  exit 1
-fi
 
-step tests ctest --test-dir "$build" --label-regex '^gpu$' --parallel 3 --output-on-failure
+stages=()
+while (($#)); do
+  case $1 in
+    --logs) (($# > 1)) || usage; logs=$2; shift ;;
+    --rehearse) QFUSE_TEST_GPU= ;;
+    operators | model | speed | sanitizers | native) stages+=("$1") ;;
+    *) usage ;;
+  esac
+  shift
+done
+((${#stages[@]})) || stages=(operators model speed sanitizers)
 
-# sanitize TOOL FILTER
-sanitize() {
-  step "$1" timeout 120 compute-sanitizer --tool "$1" --error-exitcode 1 "$build/kernel_tests" \
-    --gtest_brief=1 --gtest_filter="$2"
+# Runs a command in what is left of the stage's time.
+timed() { timeout --foreground --kill-after=5 $((deadline > SECONDS ? deadline - SECONDS : 1)) "$@"; }
+
+# Only what has changed since the last stage is compiled.
+build_package() {
+  timed "$python" -m pip install --verbose --no-index --no-build-isolation --no-deps --no-compile --upgrade \
+    --target "$build/site" --config-settings=build-dir="$build" --config-settings=cmake.define.QFUSE_CUDA=ON \
+    --config-settings=cmake.define.CMAKE_DISABLE_FIND_PACKAGE_MPI=ON "$root"
 }
-norms='Norm.GivesEvery*:Norm.TheSum*:Norm.Aligned*'
-sanitize memcheck "$norms:Quantize.TakesHuge*:Product.IsExactAtOdd*:Product.Extreme*:Codec.EveryExchangeTakes*"
-sanitize racecheck "$norms:Quantize.TakesHuge*"
-sanitize synccheck "$norms:Quantize.TakesHuge*:Codec.EveryExchangeTakes*"
 
-step speed "$build/bench_cuda" --gtest_brief=1
+pytest=("$python" -m pytest --verbose --tb=short -p no:cacheprovider)
 
-echo
-nvidia-smi --query-gpu=name,driver_version --format=csv,noheader || true
-printf '%s\n' "$results"
-echo "| case                     |       qfuse | yardstick     |        time | ratio | target       |"
-grep '^|' "$logs/speed.log" || true
+stage_operators() {
+  build_package
+  timed "${pytest[@]}" "$tests/test_gpu_operators.py" "$tests/test_gpu_streams.py"
+}
+
+stage_model() {
+  build_package
+  timed "${pytest[@]}" "$tests/test_gpu_models.py"
+}
+
+stage_speed() {
+  build_package
+  timed "$python" "$root/bench/cuda/speed.py" --device "$([[ $QFUSE_TEST_GPU ]] && echo cuda || echo cpu)"
+}
+
+stage_sanitizers() {
+  local tool failed=0 sanitizer=()
+  build_package
+  for tool in memcheck racecheck synccheck; do
+    if [[ $QFUSE_TEST_GPU ]]; then
+      # Only our own kernels, as cuBLAS's give false reports; and no failed API calls, which libraries use as probes.
+      sanitizer=(compute-sanitizer --tool "$tool" --kernel-name kns=qfuse --report-api-errors no --error-exitcode 1)
+    fi
+    # Without PyTorch's pool each tensor is an allocation of its own, whose ends memcheck knows.
+    PYTORCH_NO_CUDA_MEMORY_CACHING=1 timed "${sanitizer[@]}" "${pytest[@]}" -m sanitized \
+      "$tests/test_gpu_operators.py" || failed=1
+  done
+  ((failed == 0)) || echo 'If the sanitizer says "Device not supported", this machine cannot run the stage.'
+  return $failed
+}
+
+stage_native() {
+  timed cmake -S "$root" -B "$build-native" -G Ninja -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON -DQFUSE_CUDA=ON -DQFUSE_TESTS=ON
+  timed cmake --build "$build-native" --target kernel_tests door_tests rank_tests
+  [[ $QFUSE_TEST_GPU ]] || return 0
+  # Without a GPU this fails, where ctest would count the tests as skipped.
+  timed "$build-native/door_tests" --gtest_filter='OnGpuRuntime.DevicesAreDealtOut*'
+  timed ctest --test-dir "$build-native" --label-regex '^gpu$' --parallel 3 --verbose
+}
+
+export PYTHONPATH=$build/site${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1 HF_HUB_OFFLINE=1
+mkdir -p -- "$logs"
+summary=
+status=0
+for stage in "${stages[@]}"; do
+  start=$SECONDS
+  deadline=$((start + limit))
+  # Not as the condition of an `if`, where a stage would go on after a failure.
+  set +e
+  (
+    set -e
+    echo "== $stage"
+    nvidia-smi --query-gpu=name,driver_version --format=csv,noheader || echo "nvidia-smi finds no GPU"
+    "stage_$stage"
+  ) 2>&1 | tee -- "$logs/$stage.log"
+  code=$?
+  set -e
+  if ((code == 0)); then
+    outcome=$([[ $QFUSE_TEST_GPU ]] && echo passed || echo "rehearsed, without a GPU")
+  else
+    outcome="$( ((SECONDS >= deadline)) && echo "OUT OF TIME" || echo FAILED), see $logs/$stage.log"
+    status=1
+  fi
+  summary+=$(printf '%-11s %3d s  %s' "$stage" $((SECONDS - start)) "$outcome")$'\n'
+done
+printf '\n%s' "$summary"
 exit $status
