@@ -14,24 +14,24 @@ elseif(NOT cuda_is_here)
   message(FATAL_ERROR "QFUSE_CUDA is on, but nvcc and cuBLASLt from CUDA 13 or later were not found")
 endif()
 
-# A command of its own, as CMake 3.25 knows neither sm_90a nor, before 3.25.2, nvcc's C++20.
+# A command of its own, as CMake before 3.25.2 does not know nvcc's C++20.
 set(nvidia ${PROJECT_SOURCE_DIR}/src/cuda/nvidia)
-set(kernels ${PROJECT_BINARY_DIR}/cuda_kernels.o)
+set(cuda_kernels ${PROJECT_BINARY_DIR}/cuda_kernels.o)
 set(strict)
 if(CMAKE_COMPILE_WARNING_AS_ERROR)
   set(strict --Werror=all-warnings -Xptxas=--warning-as-error)
 endif()
-add_custom_command(OUTPUT ${kernels} DEPENDS ${nvidia}/launch.cu DEPFILE ${kernels}.d
-  COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE} -c ${nvidia}/launch.cu -o ${kernels} -MD -MF ${kernels}.d
+add_custom_command(OUTPUT ${cuda_kernels} DEPENDS ${nvidia}/launch.cu DEPFILE ${cuda_kernels}.d
+  COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE} -c ${nvidia}/launch.cu -o ${cuda_kernels} -MD -MF ${cuda_kernels}.d
     -std=c++20 -O2 --threads 2 -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
     # The CPU's constexpr formats and indexing serve the device too, and no two roundings may become one.
     --expt-relaxed-constexpr --fmad=false
-    # Later GPUs compile the PTX when they first load it.
-    "-gencode=arch=compute_80,code=[sm_80,compute_80]" -gencode=arch=compute_90a,code=sm_90a
+    # Later GPUs compile the PTX when they first load it, and the tests run it on the host.
+    "-gencode=arch=compute_80,code=[sm_80,compute_80]" "-gencode=arch=compute_90,code=[sm_90,compute_90]" --no-compress
     -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra -Xptxas=--warn-on-spills,--warn-on-local-memory-usage ${strict}
-  COMMENT "Building the CUDA kernels for sm_80 and sm_90a" VERBATIM)
+  COMMENT "Building the CUDA kernels for sm_80 and sm_90" VERBATIM)
 
-add_library(qfuse_cuda MODULE ${nvidia}/blas.cpp ${nvidia}/contexts.cpp ${nvidia}/driver.cpp ${kernels})
+add_library(qfuse_cuda MODULE ${nvidia}/blas.cpp ${nvidia}/contexts.cpp ${nvidia}/driver.cpp ${cuda_kernels})
 target_include_directories(qfuse_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 # A private copy of the runtime cannot clash with the one that the program or PyTorch has.
 target_link_libraries(qfuse_cuda PRIVATE CUDA::cudart_static CUDA::cublasLt)

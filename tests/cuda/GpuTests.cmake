@@ -1,10 +1,31 @@
 # Runs the operators' tests again on the CUDA back end; support/devices.h says how.
+if(NOT QFUSE_CUDA)
+  return()
+endif()
+
+file(GLOB stand_in_sources CONFIGURE_DEPENDS support/gpu/host_*.cpp support/gpu/stand_in.cpp support/gpu/ptx/*.cpp)
+add_library(stand_in STATIC ${stand_in_sources})
+target_include_directories(stand_in PUBLIC . ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(stand_in PUBLIC QFUSE_CUDA_KERNELS="${cuda_kernels}")
+target_compile_options(stand_in PRIVATE -O2)
+set_target_properties(stand_in PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_link_libraries(test_support PRIVATE stand_in)
+add_dependencies(test_support qfuse_cuda)
+
+# A copy of libqfuse that finds the stand-in beside it, in the CUDA library's place.
+add_library(stand_in_library MODULE support/gpu/entry.cpp reference/numbers.cpp)
+target_link_libraries(stand_in_library PRIVATE stand_in)
+set_target_properties(stand_in_library PROPERTIES OUTPUT_NAME qfuse_cuda-${PROJECT_VERSION}
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand_in)
+set(copy ${PROJECT_BINARY_DIR}/stand_in/libqfuse.so.${PROJECT_VERSION_MAJOR})
+add_custom_command(OUTPUT ${copy} DEPENDS qfuse stand_in_library COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:qfuse> ${copy})
+add_custom_target(qfuse_on_stand_in ALL DEPENDS ${copy})
 
 # qfuse_add_gpu_tests(PROGRAM GPU RUN pattern... [SKIP pattern...] [SKIP_ON_REAL pattern...])
 # What runs on the stand-in for Hopper also runs on a real GPU, if there is one.
 function(qfuse_add_gpu_tests program gpus)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "RUN;SKIP;SKIP_ON_REAL")
-  if(QFUSE_CUDA AND gpus STREQUAL sm_90)
+  if(gpus STREQUAL sm_90)
     list(APPEND gpus real)
   endif()
   foreach(gpu ${gpus})
@@ -33,13 +54,11 @@ qfuse_add_gpu_tests(rank_tests sm_90 RUN Plans.* MatmulProperty.* MatmulRanks.*/
 # Older GPUs differ only in how products are planned.
 qfuse_add_gpu_tests(kernel_tests sm_80 RUN Product.* SKIP Product.ARowsBits*)
 
-if(QFUSE_CUDA)
-  # The CUDA library's host code, over a fake runtime.
-  file(GLOB nvidia_sources CONFIGURE_DEPENDS cuda/nvidia/*.cpp ${PROJECT_SOURCE_DIR}/src/cuda/nvidia/*.cpp)
-  add_executable(nvidia_tests ${nvidia_sources})
-  target_include_directories(nvidia_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
-  target_link_libraries(nvidia_tests PRIVATE CUDA::cublasLt GTest::gtest_main)
-  target_compile_options(nvidia_tests PRIVATE -O0)
-  add_test(NAME cuda.nvidia_tests COMMAND nvidia_tests --gtest_brief=1)
-  set_tests_properties(cuda.nvidia_tests PROPERTIES LABELS gpu_stand_in)
-endif()
+# The CUDA library's host code, over a fake runtime.
+file(GLOB nvidia_sources CONFIGURE_DEPENDS cuda/nvidia/*.cpp ${PROJECT_SOURCE_DIR}/src/cuda/nvidia/*.cpp)
+add_executable(nvidia_tests ${nvidia_sources})
+target_include_directories(nvidia_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(nvidia_tests PRIVATE CUDA::cublasLt GTest::gtest_main)
+target_compile_options(nvidia_tests PRIVATE -O0)
+add_test(NAME cuda.nvidia_tests COMMAND nvidia_tests --gtest_brief=1)
+set_tests_properties(cuda.nvidia_tests PROPERTIES LABELS gpu_stand_in)

@@ -9,9 +9,13 @@
 
 namespace support {
 
+class StandIn;
+
 qfuse::Device test_device();
 qfuse::Context new_context(int threads = 0);
 bool on_real_gpu();
+// Null unless the tests run on it.
+StandIn* stand_in();
 
 // Whole pages that the host and the device can both use. Except on a real GPU, those on either side are unmapped.
 std::shared_ptr<uint8_t> test_pages(int64_t bytes);

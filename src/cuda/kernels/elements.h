@@ -17,9 +17,8 @@ struct CopyJob {
 
   [[nodiscard]] constexpr int64_t blocks() const { return blocks_for(rows * columns); }
 
-  template <typename Team>
-  QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
-    each_item(rows * columns, block, team, [&](int64_t index) {
+  QFUSE_DEVICE void run(int64_t block) const {
+    each_item(rows * columns, block, [&](int64_t index) {
       write_element(copy, index / columns, index % columns, read_element(source, index / columns, index % columns));
     });
   }
@@ -30,9 +29,8 @@ struct PackScalesJob {
 
   [[nodiscard]] constexpr int64_t blocks() const { return blocks_for(problem.count); }
 
-  template <typename Team>
-  QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
-    each_item(problem.count, block, team, [&](int64_t index) {
+  QFUSE_DEVICE void run(int64_t block) const {
+    each_item(problem.count, block, [&](int64_t index) {
       const float offset = problem.offsets ? read_scale(problem.offsets, 0, index) : 0;
       write_element(problem.words, 0, index,
                     formats::PackedScale::encode(read_scale(problem.scales, 0, index), offset, problem.rounding));
@@ -52,13 +50,12 @@ struct ReduceJob {
 
   [[nodiscard]] constexpr int64_t blocks() const { return blocks_for(count); }
 
-  template <typename Team>
-  QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
-    each_item(count, block, team,
+  QFUSE_DEVICE void run(int64_t block) const {
+    each_item(count, block,
               [&](int64_t index) { write_bytes(result + bytes_of(type, index), bytes_of(type), total_bits(index)); });
   }
 
-  [[nodiscard]] QFUSE_HOST_DEVICE uint64_t total_bits(int64_t index) const {
+  [[nodiscard]] QFUSE_DEVICE uint64_t total_bits(int64_t index) const {
     using formats::BFloat16;
     switch (type) {
       case DataType::float32: return Single::encode(total(index, [](uint64_t bits) { return Single::decode(bits); }));
@@ -83,7 +80,7 @@ struct ReduceJob {
   }
 
   template <typename Decode, typename T = std::invoke_result_t<Decode, uint64_t>>
-  [[nodiscard]] QFUSE_HOST_DEVICE T total(int64_t index, const Decode& decode) const {
+  [[nodiscard]] QFUSE_DEVICE T total(int64_t index, const Decode& decode) const {
     const auto of_rank = [&](int rank) {
       return decode(read_bytes(received + bytes_of(type, rank * stride + index), bytes_of(type)));
     };

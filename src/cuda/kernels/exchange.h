@@ -10,13 +10,13 @@ namespace qfuse::cuda {
 // FP8 pieces are aligned to only 4 bytes, so a vector of their codes takes two accesses.
 using Word __attribute__((may_alias)) = uint32_t;
 
-QFUSE_HOST_DEVICE Bits load_code_words(const std::byte* address) {
+QFUSE_DEVICE Bits load_code_words(const std::byte* address) {
   const Word low = reinterpret_cast<const Word*>(address)[0];
   const Word high = reinterpret_cast<const Word*>(address)[1];
   return vector_of([&](int i) { return (i < 4 ? low : high) >> (i % 4 * 8) & 0xFF; });
 }
 
-QFUSE_HOST_DEVICE void store_code_words(std::byte* address, const Bits& codes) {
+QFUSE_DEVICE void store_code_words(std::byte* address, const Bits& codes) {
   reinterpret_cast<Word*>(address)[0] = codes[0] | codes[1] << 8 | codes[2] << 16 | codes[3] << 24;
   reinterpret_cast<Word*>(address)[1] = codes[4] | codes[5] << 8 | codes[6] << 16 | codes[7] << 24;
 }
@@ -36,20 +36,20 @@ struct Codec {
   [[nodiscard]] constexpr int64_t piece_bytes() const { return exchange::piece_bytes(problem); }
 
   // These three give what goes on the wire first, what goes on it after the sum, and the finished sum.
-  [[nodiscard]] QFUSE_HOST_DEVICE Floats contribution(const Partial& partial, Place at) const {
+  [[nodiscard]] QFUSE_DEVICE Floats contribution(const Partial& partial, Place at) const {
     const Floats y = partial.result(fp8() ? DataType::float32 : problem.type, at);
     return int8() ? y / load_columns(problem.partial_scales, at) : y;
   }
 
-  [[nodiscard]] QFUSE_HOST_DEVICE Floats rescaled(const Floats& sum, Place at) const {
+  [[nodiscard]] QFUSE_DEVICE Floats rescaled(const Floats& sum, Place at) const {
     return int8() ? sum * (load_columns(problem.partial_scales, at) / load_columns(problem.sum_scales, at)) : sum;
   }
 
-  [[nodiscard]] QFUSE_HOST_DEVICE Floats finished(const Floats& sum, Place at) const {
+  [[nodiscard]] QFUSE_DEVICE Floats finished(const Floats& sum, Place at) const {
     return int8() ? sum * load_columns(problem.sum_scales, at) : sum;
   }
 
-  [[nodiscard]] QFUSE_HOST_DEVICE Floats read(const std::byte* piece, Place at) const {
+  [[nodiscard]] QFUSE_DEVICE Floats read(const std::byte* piece, Place at) const {
     const int64_t first = at.column % kPieceColumns;
     if (plain()) {
       if (problem.type == DataType::float32) return decoded<Single>(load_aligned<32>(piece + first * 4));
@@ -61,7 +61,7 @@ struct Codec {
     return values * splat(Single::decode(*reinterpret_cast<const Word*>(piece)));
   }
 
-  QFUSE_HOST_DEVICE void write(std::byte* piece, Place at, const Floats& values) const {
+  QFUSE_DEVICE void write(std::byte* piece, Place at, const Floats& values) const {
     const int64_t first = at.column % kPieceColumns;
     // The chip converts to int8 by way of fp16.
     if (int8()) return store_aligned<8>(piece + first, encoded<formats::Int8>(rounded_to(DataType::float16, values)));
@@ -70,12 +70,12 @@ struct Codec {
     store_aligned<16>(piece + first * 2, encode_halves(problem.type, values));
   }
 
-  [[nodiscard]] QFUSE_HOST_DEVICE Bits fp8_codes(const Floats& values) const {
+  [[nodiscard]] QFUSE_DEVICE Bits fp8_codes(const Floats& values) const {
     return fp8_type() == DataType::e4m3 ? encoded<formats::E4M3>(values) : encoded<formats::E5M2>(values);
   }
 
   // A NaN scale stands for a piece that was not finite.
-  [[nodiscard]] QFUSE_HOST_DEVICE float fp8_scale(uint32_t largest) const {
+  [[nodiscard]] QFUSE_DEVICE float fp8_scale(uint32_t largest) const {
     if (largest >= formats::kFloat32Infinity) return Single::decode(formats::kFloat32NaN);
     const float quotient = Single::decode(largest) / formats::largest_of(fp8_type());
     return quotient == 0 ? 1 : quotient;
@@ -83,11 +83,11 @@ struct Codec {
 
   // Puts this block's share of some pieces on the wire, where the first of them goes first. `values(offset, at)` is
   // told the offset of its piece there.
-  template <typename Team, typename Values>
-  QFUSE_HOST_DEVICE void encode(const Chunk& chunk, Range pieces, std::byte* wire, int64_t block, const Team& team,
-                                const Values& values) const {
+  template <typename Values>
+  QFUSE_DEVICE void encode(const Chunk& chunk, Range pieces, std::byte* wire, int64_t block,
+                           const Values& values) const {
     const Range own = pieces.slice(block, kItemsPerBlock / kPieceThreads);
-    team.split(kPieceThreads, own.size(), [&](const Team& part, int64_t index) {
+    Team().split(kPieceThreads, own.size(), [&](const Team& part, int64_t index) {
       const Chunk area = chunk.piece(own.begin + index);
       const int64_t offset = (own.begin + index - pieces.begin) * piece_bytes();
       const auto piece_values = [&](Place at) { return values(offset, at); };
@@ -110,9 +110,8 @@ struct EncodeJob {
 
   [[nodiscard]] constexpr int64_t blocks() const { return blocks_for(chunk.pieces().size() * Codec::kPieceThreads); }
 
-  template <typename Team>
-  QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
-    codec.encode(chunk, chunk.pieces(), wire, block, team,
+  QFUSE_DEVICE void run(int64_t block) const {
+    codec.encode(chunk, chunk.pieces(), wire, block,
                  [&](int64_t /*offset*/, Place at) { return codec.contribution(partial, at); });
   }
 };
@@ -128,9 +127,8 @@ struct SumJob {
 
   [[nodiscard]] constexpr int64_t blocks() const { return blocks_for(pieces.size() * Codec::kPieceThreads); }
 
-  template <typename Team>
-  QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
-    codec.encode(chunk, pieces, wire, block, team, [&](int64_t offset, Place at) {
+  QFUSE_DEVICE void run(int64_t block) const {
+    codec.encode(chunk, pieces, wire, block, [&](int64_t offset, Place at) {
       Floats sum = splat(-0.0F);  // adding it changes no bit
       for (int rank = 0; rank < ranks; ++rank)
         sum = sum + codec.read(received + rank * pieces.size() * codec.piece_bytes() + offset, at);
@@ -148,9 +146,8 @@ struct DecodeJob {
 
   [[nodiscard]] constexpr int64_t blocks() const { return blocks_for(vectors_in(chunk)); }
 
-  template <typename Team>
-  QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
-    each_vector(chunk, block, team, [&](Place at) {
+  QFUSE_DEVICE void run(int64_t block) const {
+    each_vector(chunk, block, [&](Place at) {
       const std::byte* const piece = wire + chunk.piece_at(at.row, at.column) * codec.piece_bytes();
       finish(epilogue, codec.finished(codec.read(piece, at), at), at);
     });

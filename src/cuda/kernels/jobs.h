@@ -14,12 +14,21 @@ using Job = std::variant<NormJob<Place>, NormJob<AlignedPlace>, QuantizeJob, Qua
                          DecodeJob, CopyJob, PackScalesJob, ReduceJob>;
 
 template <typename Kind>
-constexpr int64_t cached_vectors(const Kind& job) {
-  if constexpr (requires { job.cached_vectors(); }) {
-    return job.cached_vectors();
-  } else {
-    return 0;
-  }
+constexpr int kMostThreads = kBlockThreads;
+template <typename Kind>
+requires requires { Kind::kMostThreads; }
+constexpr int kMostThreads<Kind> = Kind::kMostThreads;
+
+template <typename Kind>
+constexpr int threads_of(const Kind& job) {
+  if constexpr (requires { job.threads(); }) return job.threads();
+  return kBlockThreads;
+}
+
+template <typename Kind>
+constexpr int64_t shared_bytes_of(const Kind& job) {
+  if constexpr (requires { job.shared_bytes(); }) return job.shared_bytes();
+  return kSlotsBytes;
 }
 
 }  // namespace qfuse::cuda

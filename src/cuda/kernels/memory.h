@@ -12,18 +12,18 @@ using Vector = std::array<T, kLanes>;
 using Bits = Vector<uint32_t>;
 
 template <typename Body, size_t... kLane>
-QFUSE_HOST_DEVICE void each_lane(const Body& body, std::index_sequence<kLane...> /*lanes*/) {
+QFUSE_DEVICE void each_lane(const Body& body, std::index_sequence<kLane...> /*lanes*/) {
   (body(static_cast<int>(kLane)), ...);
 }
 
 // Unrolled for certain, since a vector that is indexed at run time cannot stay in registers.
 template <typename Body>
-QFUSE_HOST_DEVICE void each_lane(const Body& body) {
+QFUSE_DEVICE void each_lane(const Body& body) {
   each_lane(body, std::make_index_sequence<kLanes>());
 }
 
 template <typename Lane>
-QFUSE_HOST_DEVICE auto vector_of(const Lane& lane) {
+QFUSE_DEVICE auto vector_of(const Lane& lane) {
   Vector<decltype(lane(0))> result;
   each_lane([&](int i) { result[i] = lane(i); });
   return result;
@@ -39,14 +39,14 @@ struct __attribute__((may_alias, aligned(kBits < kWidestAccess ? kBits : kWidest
 };
 
 template <int kBits>
-QFUSE_HOST_DEVICE Bits load_aligned(const std::byte* address) {
+QFUSE_DEVICE Bits load_aligned(const std::byte* address) {
   constexpr int kPerWord = Stored<kBits>::kPerWord;
   const Stored<kBits> stored = *reinterpret_cast<const Stored<kBits>*>(address);
   return vector_of([&](int i) { return stored.words[i / kPerWord] >> (i % kPerWord * kBits) & ~0U >> (32 - kBits); });
 }
 
 template <int kBits>
-QFUSE_HOST_DEVICE void store_aligned(std::byte* address, const Bits& bits) {
+QFUSE_DEVICE void store_aligned(std::byte* address, const Bits& bits) {
   constexpr int kPerWord = Stored<kBits>::kPerWord;
   Stored<kBits> stored{};
   each_lane([&](int i) { stored.words[i / kPerWord] |= bits[i] << (i % kPerWord * kBits); });
@@ -54,36 +54,36 @@ QFUSE_HOST_DEVICE void store_aligned(std::byte* address, const Bits& bits) {
 }
 
 // These two need no alignment.
-QFUSE_HOST_DEVICE uint64_t read_bytes(const std::byte* address, int64_t count) {
+QFUSE_DEVICE uint64_t read_bytes(const std::byte* address, int64_t count) {
   uint64_t bits = 0;
   for (int64_t i = 0; i < count; ++i) bits |= static_cast<uint64_t>(address[i]) << (8 * i);
   return bits;
 }
 
-QFUSE_HOST_DEVICE void write_bytes(std::byte* address, int64_t count, uint64_t bits) {
+QFUSE_DEVICE void write_bytes(std::byte* address, int64_t count, uint64_t bits) {
   for (int64_t i = 0; i < count; ++i) address[i] = static_cast<std::byte>(bits >> (8 * i));
 }
 
 // Of a 64-bit element, the low half.
-QFUSE_HOST_DEVICE_RARELY uint32_t read_element(const Matrix& matrix, int64_t row, int64_t column) {
+QFUSE_DEVICE_RARELY uint32_t read_element(const Matrix& matrix, int64_t row, int64_t column) {
   if (bits_of(matrix.type()) >= 8) return read_bytes(matrix.at(row, column), bytes_of(matrix.type()));
   return read_bytes(matrix.at(row, column - column % 2), 1) >> (column % 2 * 4) & 0xF;
 }
 
 // With 4-bit codes it writes a pair.
-QFUSE_HOST_DEVICE_RARELY void write_element(const Matrix& matrix, int64_t row, int64_t column, uint64_t bits) {
+QFUSE_DEVICE_RARELY void write_element(const Matrix& matrix, int64_t row, int64_t column, uint64_t bits) {
   write_bytes(matrix.at(row, column), bytes_of(matrix.type()), bits);
 }
 
 template <int kBits>
-QFUSE_HOST_DEVICE std::byte* pitched_address(const Matrix& matrix, Place at) {
+QFUSE_DEVICE std::byte* pitched_address(const Matrix& matrix, Place at) {
   const int64_t offset = at.row * matrix.pitch() + at.column;
   return matrix.data() + (kBits < 8 ? offset >> 1 : offset * (kBits / 8));
 }
 
 // Null unless one access will do.
 template <int kBits>
-QFUSE_HOST_DEVICE std::byte* aligned_address(const Matrix& matrix, Place at) {
+QFUSE_DEVICE std::byte* aligned_address(const Matrix& matrix, Place at) {
   if (!matrix.pitched() || at.count != kLanes) return nullptr;
   std::byte* const address = pitched_address<kBits>(matrix, at);
   return reinterpret_cast<uintptr_t>(address) % alignof(Stored<kBits>) == 0 ? address : nullptr;
@@ -91,7 +91,7 @@ QFUSE_HOST_DEVICE std::byte* aligned_address(const Matrix& matrix, Place at) {
 
 // `kBits` is the size of the matrix's elements. Lanes past the end are 0.
 template <int kBits>
-QFUSE_HOST_DEVICE Bits load_bits(const Matrix& matrix, Place at) {
+QFUSE_DEVICE Bits load_bits(const Matrix& matrix, Place at) {
   if (const std::byte* address = aligned_address<kBits>(matrix, at)) return load_aligned<kBits>(address);
   Bits bits{};
   // Each element enters at the top and moves down, which keeps the loop rolled and the vector in registers.
@@ -103,7 +103,7 @@ QFUSE_HOST_DEVICE Bits load_bits(const Matrix& matrix, Place at) {
 }
 
 template <int kBits>
-QFUSE_HOST_DEVICE void store_bits(const Matrix& matrix, Place at, Bits bits) {
+QFUSE_DEVICE void store_bits(const Matrix& matrix, Place at, Bits bits) {
   if (std::byte* address = aligned_address<kBits>(matrix, at)) return store_aligned<kBits>(address, bits);
   constexpr int kStep = kBits < 8 ? 2 : 1;
   for (int lane = 0; lane < at.count; lane += kStep) {
@@ -122,12 +122,12 @@ inline bool is_aligned(const Matrix& matrix) {
 struct AlignedPlace : Place {};
 
 template <int kBits>
-QFUSE_HOST_DEVICE Bits load_bits(const Matrix& matrix, AlignedPlace at) {
+QFUSE_DEVICE Bits load_bits(const Matrix& matrix, AlignedPlace at) {
   return load_aligned<kBits>(pitched_address<kBits>(matrix, at));
 }
 
 template <int kBits>
-QFUSE_HOST_DEVICE void store_bits(const Matrix& matrix, AlignedPlace at, const Bits& bits) {
+QFUSE_DEVICE void store_bits(const Matrix& matrix, AlignedPlace at, const Bits& bits) {
   store_aligned<kBits>(pitched_address<kBits>(matrix, at), bits);
 }
 

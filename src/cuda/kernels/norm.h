@@ -9,24 +9,24 @@
 namespace qfuse::cuda {
 
 template <typename At>
-QFUSE_HOST_DEVICE Floats sum_of_inputs(const NormProblem& problem, At at) {
+QFUSE_DEVICE Floats sum_of_inputs(const NormProblem& problem, At at) {
   const auto [x2, x1] = load_both(problem.x2, problem.x1 ? problem.x1 : problem.x2, at);
   const Floats x = problem.bias ? x2 + load(problem.bias, at) : x2;
   return problem.x1 ? x + x1 : x;
 }
 
-QFUSE_HOST_DEVICE Floats added(const NormProblem& problem, AlignedPlace at) { return sum_of_inputs(problem, at); }
+QFUSE_DEVICE Floats added(const NormProblem& problem, AlignedPlace at) { return sum_of_inputs(problem, at); }
 // A copy in each pass would double this kernel's size, and it is the slowest to compile.
-QFUSE_HOST_DEVICE_RARELY Floats added(const NormProblem& problem, Place at) { return sum_of_inputs(problem, at); }
+QFUSE_DEVICE_RARELY Floats added(const NormProblem& problem, Place at) { return sum_of_inputs(problem, at); }
 
 // The passes over one row. A row that fits in the cache is read once; a longer one is added anew in each pass.
-template <typename Team, typename At>
+template <typename At>
 class NormRow {
  public:
-  QFUSE_HOST_DEVICE NormRow(const NormProblem& problem, int64_t row, bool cached, const Team& team)
-      : problem_(problem), team_(team), row_(row), cached_(cached) {}
+  QFUSE_DEVICE NormRow(const NormProblem& problem, int64_t row, bool cached)
+      : problem_(problem), row_(row), cached_(cached) {}
 
-  QFUSE_HOST_DEVICE void run() {
+  QFUSE_DEVICE void run() {
     measure();
     for (int index = 0; index < problem_.output_count; ++index) {
       const NormOutput& output = problem_.outputs[index];
@@ -34,13 +34,14 @@ class NormRow {
     }
     if (cached_ || !problem_.sum) return;
     // The sum may replace an input, so it waits until no thread needs that any more.
-    team_.meet();
+    barrier();
     team_.each(vectors(), [&](int64_t index) { store(problem_.sum, place(index), added(problem_, place(index))); });
   }
 
  private:
-  [[nodiscard]] QFUSE_HOST_DEVICE int64_t vectors() const { return ceil_div(problem_.width, kLanes); }
-  [[nodiscard]] QFUSE_HOST_DEVICE At place(int64_t index) const {
+  static QFUSE_DEVICE Floats* cache() { return reinterpret_cast<Floats*>(shared_memory() + kSlotsBytes); }
+  [[nodiscard]] QFUSE_DEVICE int64_t vectors() const { return ceil_div(problem_.width, kLanes); }
+  [[nodiscard]] QFUSE_DEVICE At place(int64_t index) const {
     if constexpr (std::is_same_v<At, AlignedPlace>) {
       return {{row_, index * kLanes, kLanes}};
     } else {
@@ -48,20 +49,20 @@ class NormRow {
     }
   }
 
-  static QFUSE_HOST_DEVICE double total(const Floats& v) {
+  static QFUSE_DEVICE double total(const Floats& v) {
     return ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]));
   }
 
-  [[nodiscard]] QFUSE_HOST_DEVICE Floats x_at(At at) const {
-    return cached_ ? team_.cache()[at.column / kLanes] : added(problem_, at);
+  [[nodiscard]] QFUSE_DEVICE Floats x_at(At at) const {
+    return cached_ ? cache()[at.column / kLanes] : added(problem_, at);
   }
 
   // The second pass measures from near the mean, so that a large one cancels nothing and a constant row is exact.
-  QFUSE_HOST_DEVICE void measure() {
+  QFUSE_DEVICE void measure() {
     const auto count = static_cast<double>(problem_.width);
     const Sums from_zero = team_.sum(vectors(), [&](int64_t index) {
       const Floats x = added(problem_, place(index));
-      if (cached_) team_.cache()[index] = x;
+      if (cached_) cache()[index] = x;
       if (cached_ && problem_.sum) store(problem_.sum, place(index), x);
       return Sums{total(x)};
     });
@@ -78,14 +79,14 @@ class NormRow {
     shift_ = static_cast<float>((mean_ - (origin + gap)) * factor);
   }
 
-  [[nodiscard]] QFUSE_HOST_DEVICE Floats normalized(At at) const {
+  [[nodiscard]] QFUSE_DEVICE Floats normalized(At at) const {
     const Floats x = x_at(at);
     const Floats gamma = load_columns(problem_.gamma, at);
     const Floats beta = problem_.beta ? load_columns(problem_.beta, at) : Floats{};
     return vector_of([&](int i) { return ::fmaf(::fmaf(x[i] - mean_, factor_, shift_), gamma[i], beta[i]); });
   }
 
-  QFUSE_HOST_DEVICE void quantize_statically(const NormOutput& output) const {
+  QFUSE_DEVICE void quantize_statically(const NormOutput& output) const {
     team_.each(vectors(), [&](int64_t index) {
       const At at = place(index);
       const Floats y = normalized(at);
@@ -96,7 +97,7 @@ class NormRow {
     });
   }
 
-  QFUSE_HOST_DEVICE void quantize_dynamically(const NormOutput& output) const {
+  QFUSE_DEVICE void quantize_dynamically(const NormOutput& output) const {
     const QuantizedMatrix& result = output.result;
     const auto smoothed = [&](Place any) {
       const At at{any};
@@ -114,7 +115,7 @@ class NormRow {
   }
 
   const NormProblem& problem_;
-  const Team& team_;
+  Team team_;
   int64_t row_;
   bool cached_;
   float mean_ = 0;
@@ -124,16 +125,19 @@ class NormRow {
 
 template <typename At>
 struct NormJob {
+  // In fp32 this stays below the 48 KiB of shared memory that a block gets without asking.
+  static constexpr int64_t kCacheVectors = 1280;
+
   NormProblem problem;
 
   [[nodiscard]] constexpr int64_t blocks() const { return problem.rows; }
   [[nodiscard]] constexpr int64_t cached_vectors() const {
     return problem.width <= kCacheVectors * kLanes ? ceil_div(problem.width, kLanes) : 0;
   }
+  [[nodiscard]] constexpr int64_t shared_bytes() const { return kSlotsBytes + cached_vectors() * sizeof(Floats); }
 
-  template <typename Team>
-  QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
-    NormRow<Team, At>(problem, block, std::is_same_v<At, AlignedPlace> || cached_vectors() > 0, team).run();
+  QFUSE_DEVICE void run(int64_t block) const {
+    NormRow<At>(problem, block, std::is_same_v<At, AlignedPlace> || cached_vectors() > 0).run();
   }
 };
 

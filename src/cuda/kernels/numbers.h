@@ -1,10 +1,6 @@
 // Vectors of fp32 values, to and from the number formats that a type names at run time.
 #pragma once
 
-#ifdef __CUDACC__
-#include <cuda_fp16.h>
-#endif
-
 #include "cuda/kernels/memory.h"
 #include "formats/bfloat16.h"
 #include "formats/e8m0.h"
@@ -15,15 +11,10 @@ namespace qfuse::cuda {
 
 using Floats = Vector<float>;
 
-#ifdef __CUDA_ARCH__
-// The same conversions, in one instruction each.
 struct Half {
-  static __device__ float decode(uint16_t code) { return __half2float(__ushort_as_half(code)); }
-  static __device__ uint16_t encode(float value) { return __half_as_ushort(__float2half_rn(value)); }
+  static QFUSE_DEVICE float decode(uint16_t code) { return float_of_half(code); }
+  static QFUSE_DEVICE uint16_t encode(float value) { return two_halves(value, 0); }
 };
-#else
-using Half = formats::Float16;
-#endif
 
 struct Single {
   static constexpr float decode(uint32_t code) { return formats::float_of_bits(code); }
@@ -31,38 +22,38 @@ struct Single {
 };
 
 template <typename Format>
-QFUSE_HOST_DEVICE Floats decoded(const Bits& codes) {
+QFUSE_DEVICE Floats decoded(const Bits& codes) {
   return vector_of([&](int i) { return Format::decode(codes[i]); });
 }
 
 template <typename Format>
-QFUSE_HOST_DEVICE Bits encoded(const Floats& values) {
+QFUSE_DEVICE Bits encoded(const Floats& values) {
   return vector_of([&](int i) -> uint32_t { return Format::encode(values[i]); });
 }
 
 // These two are for fp16 and bf16.
-QFUSE_HOST_DEVICE Floats decode_halves(DataType type, const Bits& codes) {
+QFUSE_DEVICE Floats decode_halves(DataType type, const Bits& codes) {
   return type == DataType::float16 ? decoded<Half>(codes) : decoded<formats::BFloat16>(codes);
 }
 
-QFUSE_HOST_DEVICE Bits encode_halves(DataType type, const Floats& values) {
+QFUSE_DEVICE Bits encode_halves(DataType type, const Floats& values) {
   return type == DataType::float16 ? encoded<Half>(values) : encoded<formats::BFloat16>(values);
 }
 
 // These five are for the layer floats.
-QFUSE_HOST_DEVICE Floats rounded_to(DataType type, const Floats& values) {
+QFUSE_DEVICE Floats rounded_to(DataType type, const Floats& values) {
   return type == DataType::float32 ? values : decode_halves(type, encode_halves(type, values));
 }
 
 template <typename At>
-QFUSE_HOST_DEVICE Floats load(const Matrix& matrix, At at) {
+QFUSE_DEVICE Floats load(const Matrix& matrix, At at) {
   if (matrix.type() == DataType::float32) return decoded<Single>(load_bits<32>(matrix, at));
   return decode_halves(matrix.type(), load_bits<16>(matrix, at));
 }
 
 // For two matrices of one type. No branch lies between the loads, so their waits overlap.
 template <typename At>
-QFUSE_HOST_DEVICE std::array<Floats, 2> load_both(const Matrix& a, const Matrix& b, At at) {
+QFUSE_DEVICE std::array<Floats, 2> load_both(const Matrix& a, const Matrix& b, At at) {
   if (a.type() == DataType::float32)
     return {decoded<Single>(load_bits<32>(a, at)), decoded<Single>(load_bits<32>(b, at))};
   const std::array<Bits, 2> codes{load_bits<16>(a, at), load_bits<16>(b, at)};
@@ -70,36 +61,36 @@ QFUSE_HOST_DEVICE std::array<Floats, 2> load_both(const Matrix& a, const Matrix&
 }
 
 template <typename At>
-QFUSE_HOST_DEVICE void store(const Matrix& matrix, At at, const Floats& values) {
+QFUSE_DEVICE void store(const Matrix& matrix, At at, const Floats& values) {
   if (matrix.type() == DataType::float32) return store_bits<32>(matrix, at, encoded<Single>(values));
   store_bits<16>(matrix, at, encode_halves(matrix.type(), values));
 }
 
 // For a matrix of one row.
 template <typename At>
-QFUSE_HOST_DEVICE Floats load_columns(const Matrix& matrix, At at) {
+QFUSE_DEVICE Floats load_columns(const Matrix& matrix, At at) {
   at.row = 0;
   return load(matrix, at);
 }
 
-QFUSE_HOST_DEVICE Bits load_codes(const Matrix& codes, Place at) {
+QFUSE_DEVICE Bits load_codes(const Matrix& codes, Place at) {
   return bits_of(codes.type()) == 4 ? load_bits<4>(codes, at) : load_bits<8>(codes, at);
 }
 
-QFUSE_HOST_DEVICE void store_codes(const Matrix& codes, Place at, const Bits& bits) {
+QFUSE_DEVICE void store_codes(const Matrix& codes, Place at, const Bits& bits) {
   bits_of(codes.type()) == 4 ? store_bits<4>(codes, at, bits) : store_bits<8>(codes, at, bits);
 }
 
-QFUSE_HOST_DEVICE Floats decode_codes(DataType type, const Bits& codes) {
+QFUSE_DEVICE Floats decode_codes(DataType type, const Bits& codes) {
   return with_format(formats::CodeFormats(), type, [&](auto format) { return decoded<decltype(format)>(codes); });
 }
 
-QFUSE_HOST_DEVICE Bits encode_codes(DataType type, const Floats& values) {
+QFUSE_DEVICE Bits encode_codes(DataType type, const Floats& values) {
   return with_format(formats::CodeFormats(), type, [&](auto format) { return encoded<decltype(format)>(values); });
 }
 
 // One scale, of any type that scales have.
-QFUSE_HOST_DEVICE float read_scale(const Matrix& scales, int64_t row, int64_t column) {
+QFUSE_DEVICE float read_scale(const Matrix& scales, int64_t row, int64_t column) {
   const uint32_t bits = read_element(scales, row, column);
   switch (scales.type()) {
     case DataType::float32: return Single::decode(bits);
@@ -113,34 +104,34 @@ QFUSE_HOST_DEVICE float read_scale(const Matrix& scales, int64_t row, int64_t co
 }
 
 // The scale that covers an element, or 1 where there are none.
-QFUSE_HOST_DEVICE float scale_of(const GroupScales& scales, int64_t row, int64_t column) {
+QFUSE_DEVICE float scale_of(const GroupScales& scales, int64_t row, int64_t column) {
   return scales ? read_scale(scales.values, scales.block_of(row), scales.groups_of({column, column + 1}).begin) : 1;
 }
 
 // Lane by lane. Each is one correctly rounded operation: the build never contracts two of them.
-QFUSE_HOST_DEVICE Floats operator+(const Floats& a, const Floats& b) {
+QFUSE_DEVICE Floats operator+(const Floats& a, const Floats& b) {
   return vector_of([&](int i) { return a[i] + b[i]; });
 }
 
-QFUSE_HOST_DEVICE Floats operator*(const Floats& a, const Floats& b) {
+QFUSE_DEVICE Floats operator*(const Floats& a, const Floats& b) {
   return vector_of([&](int i) { return a[i] * b[i]; });
 }
 
-QFUSE_HOST_DEVICE Floats operator/(const Floats& a, const Floats& b) {
+QFUSE_DEVICE Floats operator/(const Floats& a, const Floats& b) {
   return vector_of([&](int i) { return a[i] / b[i]; });
 }
 
-QFUSE_HOST_DEVICE Floats splat(float value) {
+QFUSE_DEVICE Floats splat(float value) {
   return vector_of([&](int /*i*/) { return value; });
 }
 
 // With 0 in the lanes past the end.
-QFUSE_HOST_DEVICE Floats within(Place at, const Floats& values) {
+QFUSE_DEVICE Floats within(Place at, const Floats& values) {
   return vector_of([&](int i) { return i < at.count ? values[i] : 0; });
 }
 
 // As bits, whose order is that of the sizes, with infinity and then NaN on top.
-QFUSE_HOST_DEVICE uint32_t largest_size(Place at, const Floats& values) {
+QFUSE_DEVICE uint32_t largest_size(Place at, const Floats& values) {
   uint32_t largest = 0;
   each_lane([&](int i) {
     const uint32_t size = formats::magnitude_bits(values[i]);

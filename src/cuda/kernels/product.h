@@ -11,7 +11,7 @@ struct Operand {
   Matrix codes;  // or bf16 values
   GroupScales groups;
 
-  [[nodiscard]] QFUSE_HOST_DEVICE Floats unscaled(Place at) const {
+  [[nodiscard]] QFUSE_DEVICE Floats unscaled(Place at) const {
     if (codes.type() == DataType::bfloat16) return decoded<formats::BFloat16>(load_bits<16>(codes, at));
     return decode_codes(codes.type(), load_codes(codes, at));
   }
@@ -29,9 +29,8 @@ struct OperandJob {
 
   [[nodiscard]] constexpr int64_t blocks() const { return blocks_for(vectors_in(padded)); }
 
-  template <typename Team>
-  QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
-    each_item(vectors_in(padded), block, team, [&](int64_t index) {
+  QFUSE_DEVICE void run(int64_t block) const {
+    each_item(vectors_in(padded), block, [&](int64_t index) {
       // Neighbouring threads read neighbouring bytes, whichever way those run.
       const int64_t rows = padded.rows.size();
       copy_vector(source.codes.dense_rows() ? vector_at(padded, index)
@@ -39,7 +38,7 @@ struct OperandJob {
     });
   }
 
-  QFUSE_HOST_DEVICE void copy_vector(Place to) const {
+  QFUSE_DEVICE void copy_vector(Place to) const {
     const bool inside = to.row < area.rows.size() && to.column < area.columns.end;
     Place from = vector_in_row(area.rows.begin + to.row, area.columns, to.column / kLanes);
     if (!inside) from.count = 0;
@@ -49,7 +48,7 @@ struct OperandJob {
     store_bits<16>(copy, to, encoded<formats::BFloat16>(values));
   }
 
-  [[nodiscard]] QFUSE_HOST_DEVICE Floats scaled(const Floats& codes, Place at) const {
+  [[nodiscard]] QFUSE_DEVICE Floats scaled(const Floats& codes, Place at) const {
     const Floats values = codes * splat(scale_of(source.groups, at.row, at.column));
     each_lane([&](int i) {
       const float size = formats::float_of_bits(formats::magnitude_bits(values[i]));
@@ -71,9 +70,8 @@ struct ScalesJob {
 
   [[nodiscard]] constexpr int64_t blocks() const { return blocks_for(copy_rows * copy_columns); }
 
-  template <typename Team>
-  QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
-    each_item(copy_rows * copy_columns, block, team, [&](int64_t index) {
+  QFUSE_DEVICE void run(int64_t block) const {
+    each_item(copy_rows * copy_columns, block, [&](int64_t index) {
       const int64_t group = index % copy_columns;
       const int64_t row = rows.begin + index / copy_columns * rows_per_scale;
       const float scale = row < rows.end && group < groups ? read_scale(source.values, source.block_of(row), group) : 0;
@@ -98,9 +96,8 @@ struct AddBlockJob {
 
   [[nodiscard]] constexpr int64_t blocks() const { return blocks_for(vectors_in(chunk)); }
 
-  template <typename Team>
-  QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
-    each_vector(chunk, block, team, [&](Place at) {
+  QFUSE_DEVICE void run(int64_t block) const {
+    each_vector(chunk, block, [&](Place at) {
       const Place local = inside_of(chunk, at);
       const float scale = scale_of(activation_groups, at.row, first_k) * scale_of(weight_groups, at.column, first_k);
       const Floats term = load(sums, local) * splat(scale);
@@ -122,9 +119,8 @@ struct ExtremeScalesJob {
 
   [[nodiscard]] constexpr int64_t blocks() const { return blocks_for(vectors_in(chunk)); }
 
-  template <typename Team>
-  QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
-    each_vector(chunk, block, team, [&](Place at) {
+  QFUSE_DEVICE void run(int64_t block) const {
+    each_vector(chunk, block, [&](Place at) {
       const Place local = inside_of(chunk, at);
       for (int lane = 0; lane < at.count; ++lane) {
         if (extreme_rows[local.row] == 0 && extreme_columns[local.column + lane] == 0) continue;
@@ -133,7 +129,7 @@ struct ExtremeScalesJob {
     });
   }
 
-  [[nodiscard]] QFUSE_HOST_DEVICE float total(int64_t row, int64_t column) const {
+  [[nodiscard]] QFUSE_DEVICE float total(int64_t row, int64_t column) const {
     float result = 0;
     for (int64_t index = 0; index * kMxDepth < k; ++index) {
       const Range group = Range{0, k}.slice(index, kMxDepth);

@@ -7,14 +7,14 @@
 namespace qfuse::cuda {
 
 // The scale for sizes up to `largest`, as the bits that are stored.
-QFUSE_HOST_DEVICE uint32_t scale_bits(const QuantizedMatrix& result, uint32_t largest) {
+QFUSE_DEVICE uint32_t scale_bits(const QuantizedMatrix& result, uint32_t largest) {
   using namespace formats;
   if (result.scales.format.exponents()) return E8M0::scale_for(largest, bits_of_float(result.top), result.ceil);
   return bits_of_float(scale_for(float_of_bits(largest), result.top));
 }
 
-template <typename Team, typename Values>
-QFUSE_HOST_DEVICE uint32_t largest_in(const Chunk& area, const Team& team, const Values& values) {
+template <typename Values>
+QFUSE_DEVICE uint32_t largest_in(const Chunk& area, const Team& team, const Values& values) {
   return team.largest(vectors_in(area), [&](int64_t index) {
     const Place at = vector_at(area, index);
     return largest_size(at, values(at));
@@ -22,9 +22,9 @@ QFUSE_HOST_DEVICE uint32_t largest_in(const Chunk& area, const Team& team, const
 }
 
 // For an area under one scale.
-template <typename Team, typename Values>
-QFUSE_HOST_DEVICE void encode_area(const QuantizedMatrix& result, const Chunk& area, uint32_t stored_scale,
-                                   const Team& team, const Values& values) {
+template <typename Values>
+QFUSE_DEVICE void encode_area(const QuantizedMatrix& result, const Chunk& area, uint32_t stored_scale, const Team& team,
+                              const Values& values) {
   const float scale =
       result.scales.format.exponents() ? formats::E8M0::decode(stored_scale) : formats::float_of_bits(stored_scale);
   team.each(vectors_in(area), [&](int64_t index) {
@@ -34,9 +34,9 @@ QFUSE_HOST_DEVICE void encode_area(const QuantizedMatrix& result, const Chunk& a
 }
 
 // Quantizes all that one row of scales covers. `scale_for(largest)` is as scale_bits.
-template <typename Team, typename Values, typename ScaleFor>
-QFUSE_HOST_DEVICE void quantize_rows(const QuantizedMatrix& result, const Chunk& rows, int64_t row_of_scales,
-                                     const Team& team, const Values& values, const ScaleFor& scale_for) {
+template <typename Values, typename ScaleFor>
+QFUSE_DEVICE void quantize_rows(const QuantizedMatrix& result, const Chunk& rows, int64_t row_of_scales,
+                                const Team& team, const Values& values, const ScaleFor& scale_for) {
   const GroupScales& scales = result.scales;
   const int64_t groups = scales.groups_of(rows.columns).end;
   const bool small_groups = scales.format.grouped() && scales.format.rows == 1;
@@ -59,11 +59,10 @@ struct QuantizeJob {
     return problem.rows == 0 ? 0 : problem.quantized.scales.block_of(problem.rows - 1) + 1;
   }
 
-  template <typename Team>
-  QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
+  QFUSE_DEVICE void run(int64_t block) const {
     const QuantizedMatrix& result = problem.quantized;
     quantize_rows(
-        result, {result.scales.rows_of(block), {0, problem.columns}}, block, team,
+        result, {result.scales.rows_of(block), {0, problem.columns}}, block, Team(),
         [&](Place at) { return load(problem.values, at); },
         [&](uint32_t largest) { return scale_bits(result, largest); });
   }
@@ -83,8 +82,8 @@ struct QuantizeTensorJob {
     return problem.rows < 1 ? 1 : problem.rows < kMostShares ? problem.rows : kMostShares;
   }
 
-  template <typename Team>
-  QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
+  QFUSE_DEVICE void run(int64_t block) const {
+    const Team team;
     const Chunk area{Range{0, problem.rows}.share(block, blocks()), {0, problem.columns}};
     const auto values = [&](Place at) { return load(problem.values, at); };
     if (pass == Pass::measure) {
@@ -106,10 +105,9 @@ struct DequantizeJob {
   [[nodiscard]] constexpr Chunk area() const { return {{0, problem.rows}, {0, problem.columns}}; }
   [[nodiscard]] constexpr int64_t blocks() const { return blocks_for(vectors_in(area())); }
 
-  template <typename Team>
-  QFUSE_HOST_DEVICE void run(int64_t block, const Team& team) const {
+  QFUSE_DEVICE void run(int64_t block) const {
     const Matrix& codes = problem.quantized.codes;
-    each_vector(area(), block, team, [&](Place at) {
+    each_vector(area(), block, [&](Place at) {
       const float scale = scale_of(problem.quantized.scales, at.row, at.column);
       store(problem.values, at, decode_codes(codes.type(), load_codes(codes, at)) * splat(scale));
     });

@@ -1,40 +1,110 @@
-// How kernels are written so that they also run on the host.
+// How kernels are written.
 //
-// A kernel is a job: a struct with blocks(), and with run(block, team) for each block below that count. A team is
-// the threads of one block, or a part of them. All of its threads must make the same calls to it, and each call but
-// meet() shares the indices below `count` among them:
-//
-//   each(count, body)           calls body(index)
-//   largest(count, bits)        the largest uint32_t of bits(index), or 0
-//   sum(count, sums)            the Sums of sums(index)
-//   split(threads, count, body) calls body(part, index), each part being a team of 1 to 32 threads or the whole block
-//   meet()                      waits until the block's threads have all come this far; sum() does so too
-//   cache()                     the block's fast memory: as many Floats as the job's cached_vectors() asks for
+// A kernel is a job: a struct with blocks(), and with run(block) for each block below that count. A block has
+// kBlockThreads threads and kSlotsBytes of shared memory, unless the job has threads() and kMostThreads, or
+// shared_bytes().
 #pragma once
 
-#include "problem/exchange.h"
+#include <bit>
 
-#ifdef __CUDACC__
-#define QFUSE_HOST_DEVICE __host__ __device__ __forceinline__
-#define QFUSE_HOST_DEVICE_RARELY __host__ __device__ __noinline__ inline
-#else
-#define QFUSE_HOST_DEVICE inline
-#define QFUSE_HOST_DEVICE_RARELY inline
-#endif
+#include "cuda/kernels/instructions.h"
+#include "problem/exchange.h"
 
 namespace qfuse::cuda {
 
 constexpr int kBlockThreads = 128;
 // A thread works on this many neighbours in a row at a time, which in a 16-bit type is the widest load.
 constexpr int kLanes = 8;
-// In fp32 this stays below the 48 KiB of shared memory that a block gets without asking.
-constexpr int64_t kCacheVectors = 1280;
+
+// Shared memory starts with slots, in each of which a block's warps can leave a value each.
+constexpr int kSlotBytes = 256;
+constexpr int kSlotsBytes = 4 * kSlotBytes;
+
+// For a whole warp, whose threads all get the same sum.
+template <typename T>
+QFUSE_DEVICE T sum_in_warp(T own) {
+  for (int distance = kWarpThreads / 2; distance > 0; distance /= 2) {
+    auto words = std::bit_cast<std::array<uint32_t, sizeof(T) / 4>>(own);
+    for (uint32_t& word : words) word = shuffled(word, distance);
+    own = own + std::bit_cast<T>(words);
+  }
+  return own;
+}
+
+// Combines a value from each warp, for all of the block's threads. The slot is in use until the next barrier.
+template <typename T, typename Combine>
+QFUSE_DEVICE T across_warps(int slot, T of_warp, const Combine& combine) {
+  T* const values = reinterpret_cast<T*>(shared_memory() + slot * kSlotBytes);
+  if (thread_index() % kWarpThreads == 0) values[thread_index() / kWarpThreads] = of_warp;
+  barrier();
+  T total = values[0];
+  QFUSE_ROLLED
+  for (uint32_t warp = 1; warp < block_threads() / kWarpThreads; ++warp) total = combine(total, values[warp]);
+  return total;
+}
+
+template <typename T>
+QFUSE_DEVICE T sum_in_block(int slot, T own) {
+  return across_warps(slot, sum_in_warp(own), [](T a, T b) { return a + b; });
+}
+
+QFUSE_DEVICE uint32_t largest_in_block(int slot, uint32_t own) {
+  return across_warps(slot, largest_in_warp(own, kWholeWarp), [](uint32_t a, uint32_t b) { return a > b ? a : b; });
+}
 
 struct Sums {
   double values = 0;
   double squares = 0;
 
   friend constexpr Sums operator+(Sums a, Sums b) { return {a.values + b.values, a.squares + b.squares}; }
+};
+
+// The threads of a block, or a power of two of a warp's. All of them must make the same calls, each of which shares the
+// indices below `count` among them.
+class Team {
+ public:
+  QFUSE_DEVICE explicit Team(int threads = kBlockThreads) : threads_(threads) {}
+
+  template <typename Body>
+  QFUSE_DEVICE void each(int64_t count, const Body& body) const {
+    QFUSE_ROLLED
+    for (int64_t index = thread_index() & (threads_ - 1); index < count; index += threads_) body(index);
+  }
+
+  // For a block. Calls body(part, index), each part being a team of this many threads.
+  template <typename Body>
+  QFUSE_DEVICE void split(int threads, int64_t count, const Body& body) const {
+    QFUSE_ROLLED
+    for (int64_t index = thread_index() / threads; index < count; index += kBlockThreads / threads)
+      body(Team(threads), index);
+  }
+
+  // The largest of bits(index), or 0.
+  template <typename Body>
+  [[nodiscard]] QFUSE_DEVICE uint32_t largest(int64_t count, const Body& bits) const {
+    uint32_t own = 0;
+    each(count, [&](int64_t index) { own = std::max(own, bits(index)); });
+    if (threads_ == kBlockThreads) return with_slot_free(largest_in_block(0, own));
+    const uint32_t first_lane = thread_index() % kWarpThreads & ~(threads_ - 1);
+    return largest_in_warp(own, kWholeWarp >> (kWarpThreads - threads_) << first_lane);
+  }
+
+  // For a block.
+  template <typename Body>
+  [[nodiscard]] QFUSE_DEVICE Sums sum(int64_t count, const Body& sums) const {
+    Sums own;
+    each(count, [&](int64_t index) { own = own + sums(index); });
+    return with_slot_free(sum_in_block(0, own));
+  }
+
+ private:
+  template <typename T>
+  static QFUSE_DEVICE T with_slot_free(T result) {
+    barrier();
+    return result;
+  }
+
+  int threads_;
 };
 
 // Where a vector lies. Lanes from `count` on are past the end of the row.
@@ -62,15 +132,15 @@ constexpr int64_t kItemsPerBlock = int64_t{2} * kBlockThreads;
 
 constexpr int64_t blocks_for(int64_t items) { return ceil_div(items, kItemsPerBlock); }
 
-template <typename Team, typename Body>
-QFUSE_HOST_DEVICE void each_item(int64_t items, int64_t block, const Team& team, const Body& body) {
+template <typename Body>
+QFUSE_DEVICE void each_item(int64_t items, int64_t block, const Body& body) {
   const Range own = Range{0, items}.slice(block, kItemsPerBlock);
-  team.each(own.size(), [&](int64_t index) { body(own.begin + index); });
+  Team().each(own.size(), [&](int64_t index) { body(own.begin + index); });
 }
 
-template <typename Team, typename Body>
-QFUSE_HOST_DEVICE void each_vector(const Chunk& area, int64_t block, const Team& team, const Body& body) {
-  each_item(vectors_in(area), block, team, [&](int64_t index) { body(vector_at(area, index)); });
+template <typename Body>
+QFUSE_DEVICE void each_vector(const Chunk& area, int64_t block, const Body& body) {
+  each_item(vectors_in(area), block, [&](int64_t index) { body(vector_at(area, index)); });
 }
 
 }  // namespace qfuse::cuda

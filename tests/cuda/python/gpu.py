@@ -1,16 +1,28 @@
-"""Runs a function on the GPU. QFUSE_TEST_GPU is "real", or else the CPU takes the GPU's place, to rehearse."""
+"""Runs a function on the GPU that QFUSE_TEST_GPU names.
+
+real    PyTorch's current GPU
+sm_90   the stand-in that runs on the host; its folder in the build must be in LD_LIBRARY_PATH
+unset   none: the CPU takes its place, to rehearse
+"""
 
 import os
+from contextlib import nullcontext
 
 import pytest
 import torch
 
 import qfuse
 
-REAL = os.environ.get("QFUSE_TEST_GPU") == "real"
+CHOSEN = os.environ.get("QFUSE_TEST_GPU")
+REAL = CHOSEN == "real"
 DEVICE = "cuda" if REAL else "cpu"
 
-needs_back_end = pytest.mark.skipif(not REAL, reason="the CPU is in the GPU's place")
+if CHOSEN == "sm_90":
+    from disguise import disguised
+else:
+    disguised = nullcontext
+
+needs_back_end = pytest.mark.skipif(not CHOSEN, reason="the CPU is in the GPU's place")
 needs_real_gpu = pytest.mark.skipif(not REAL, reason="there is no GPU")
 
 
@@ -38,7 +50,8 @@ def moved(value, device):
 
 def on_gpu(function, *arguments, **options):
     """The arguments go to the GPU, and the results come back."""
-    return moved(function(*moved(arguments, DEVICE), **moved(options, DEVICE)), "cpu")
+    with disguised():
+        return moved(function(*moved(arguments, DEVICE), **moved(options, DEVICE)), "cpu")
 
 
 def normal(*shape, dtype=torch.bfloat16, seed=0):

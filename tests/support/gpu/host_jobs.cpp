@@ -1,63 +1,43 @@
-#include <bit>
+#include <fstream>
+#include <sstream>
 #include <stdexcept>
-#include <vector>
 
 #include "support/gpu/host_work.h"
 
 namespace support {
 namespace {
 
-using namespace qfuse::cuda;
+// nvcc leaves each architecture's PTX in the object, as text.
+std::string_view module_for(int capability) {
+  static const std::string kObject = (std::ostringstream() << std::ifstream(QFUSE_CUDA_KERNELS).rdbuf()).str();
+  const size_t start = kObject.find(capability >= 90 ? ".target sm_90" : ".target sm_80");
+  if (start == std::string::npos) throw std::logic_error("there is no PTX in " QFUSE_CUDA_KERNELS);
+  return kObject.c_str() + start;
+}
 
-// One thread plays them all. It goes backwards, so that code which counts on the usual order is found out.
-class HostTeam {
- public:
-  HostTeam(int threads, Floats* cache) : threads_(threads), cache_(cache) {}
-
-  void each(int64_t count, const auto& body) const {
-    while (count-- > 0) body(count);
+const ptx::Program& program_for(const std::type_info& kind, int capability) {
+  static std::map<std::pair<std::string, int>, ptx::Program> programs;
+  ptx::Program& program = programs[{kind.name(), capability}];
+  if (program.code.empty()) {
+    // As in the kernel's first parameter.
+    program = ptx::parse(module_for(capability), "(" + ptx::demangled(kind.name()) + ", long)");
   }
-
-  void split(int threads, int64_t count, const auto& body) const {
-    meet();
-    if (threads != kBlockThreads && (threads > 32 || !std::has_single_bit(static_cast<unsigned>(threads))))
-      throw std::logic_error("a team must be a block, or an even part of a warp");
-    each(count, [&](int64_t index) { body(HostTeam(threads, cache_), index); });
-  }
-
-  [[nodiscard]] uint32_t largest(int64_t count, const auto& bits) const {
-    uint32_t result = 0;
-    each(count, [&](int64_t index) { result = std::max(result, bits(index)); });
-    return result;
-  }
-
-  [[nodiscard]] Sums sum(int64_t count, const auto& sums) const {
-    meet();
-    Sums result;
-    each(count, [&](int64_t index) { result = result + sums(index); });
-    return result;
-  }
-
-  void meet() const {
-    if (threads_ != kBlockThreads) throw std::logic_error("only a whole block may make this call");
-  }
-
-  [[nodiscard]] Floats* cache() const { return cache_; }
-
- private:
-  int threads_;
-  Floats* cache_;
-};
+  return program;
+}
 
 }  // namespace
 
-void run_on_host(const Job& job) {
-  std::visit(
-      [](const auto& kind) {
-        for (int64_t block = kind.blocks(); block-- > 0;) {
-          std::vector<Floats> cache(cached_vectors(kind), splat(NAN));
-          kind.run(block, HostTeam(kBlockThreads, cache.data()));
-        }
+ptx::Counts run_on_host(const qfuse::cuda::Job& job, int capability, std::optional<int> removed_barrier) {
+  return std::visit(
+      [&]<typename Kind>(const Kind& kind) {
+        const struct alignas(16) {
+          Kind job;
+          int64_t first_block;
+        } arguments{kind, 0};
+        const std::span bytes(reinterpret_cast<const std::byte*>(&arguments), sizeof(Kind) + sizeof(int64_t));
+        if (kind.blocks() == 0) return ptx::Counts{};
+        return ptx::run(program_for(typeid(Kind), capability),
+                        {kind.blocks(), threads_of(kind), shared_bytes_of(kind), bytes, removed_barrier});
       },
       job);
 }

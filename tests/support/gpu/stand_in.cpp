@@ -50,13 +50,15 @@ struct HostEvent final : Event {
 
 class HostQueue final : public Queue {
  public:
-  HostQueue(int gpu, int capability) : gpu_(gpu), capability_(capability) {}
+  HostQueue(StandIn& driver, int gpu) : driver_(&driver), gpu_(gpu) {}
 
   void launch(const Job& job) override {
-    push([job] { run_on_host(job); });
+    push([job, driver = driver_] {
+      driver->launches.push_back(run_on_host(job, driver->options.capability, driver->removed_barrier));
+    });
   }
   void multiply(const Gemm& gemm) override {
-    push([gemm, capability = capability_] { multiply_on_host(gemm, capability); });
+    push([gemm, capability = driver_->options.capability] { multiply_on_host(gemm, capability); });
   }
   void copy(void* to, const void* from, int64_t bytes) override {
     push([=] { std::memcpy(to, from, bytes); });
@@ -88,20 +90,15 @@ class HostQueue final : public Queue {
   void push(std::function<void()> task) {
     const std::lock_guard lock(work_mutex);
     work_->tasks.push_back(std::move(task));
+    if (driver_->options.eager) work_->run_until(work_->end());
   }
 
+  StandIn* driver_;
   int gpu_;
-  int capability_;
   std::shared_ptr<Work> work_ = std::make_shared<Work>();
 };
 
 }  // namespace
-
-void StandIn::note(const std::shared_ptr<void>& memory, int64_t bytes, Location location) {
-  const std::lock_guard lock(mutex_);
-  std::erase_if(by_start_, [](const auto& entry) { return entry.second.memory.expired(); });
-  by_start_.insert_or_assign(memory.get(), Noted{memory, bytes, location});
-}
 
 Memory StandIn::allocate_at(Location location, int64_t bytes) {
   void* start = nullptr;
@@ -122,11 +119,11 @@ Location StandIn::locate(const void* address) {
   const auto found = by_start_.lower_bound(address);
   const bool inside = found != by_start_.end() && !found->second.memory.expired() &&
                       address < static_cast<const std::byte*>(found->first) + found->second.bytes;
-  return inside ? found->second.location : Location{Location::Kind::host};
+  return inside ? found->second.location : Location{options.eager ? Location::Kind::shared : Location::Kind::host};
 }
 
 std::unique_ptr<Queue> StandIn::open_queue(int gpu, std::optional<void*> /*stream*/) {
-  return std::make_unique<HostQueue>(gpu, capability_);
+  return std::make_unique<HostQueue>(*this, gpu);
 }
 
 std::unique_ptr<Event> StandIn::make_event(int gpu) { return std::make_unique<HostEvent>(gpu); }

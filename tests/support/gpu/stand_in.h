@@ -6,25 +6,41 @@
 #include <mutex>
 
 #include "cuda/driver.h"
+#include "support/gpu/ptx/grid.h"
 
 namespace support {
 
 class StandIn final : public qfuse::cuda::Driver {
  public:
-  StandIn(int capability, int64_t chunk_pieces) : capability_(capability), chunk_pieces_(chunk_pieces) {}
+  struct Options {
+    int capability;
+    int64_t chunk_pieces;
+    bool eager = false;  // work is done at once, and all memory is in reach
+  };
+
+  explicit StandIn(const Options& chosen) : options(chosen) {}
 
   // Says where some memory is, for as long as it lives. All other memory is the host's.
-  void note(const std::shared_ptr<void>& memory, int64_t bytes, qfuse::cuda::Location location);
+  void note(const std::shared_ptr<void>& memory, int64_t bytes, qfuse::cuda::Location location) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(by_start_, [](const auto& entry) { return entry.second.memory.expired(); });
+  by_start_.insert_or_assign(memory.get(), Noted{memory, bytes, location});
+}
 
   int gpu_count() override { return 2; }
-  int capability(int /*gpu*/) override { return capability_; }
-  int64_t chunk_pieces() override { return chunk_pieces_; }
+  int capability(int /*gpu*/) override { return options.capability; }
+  int64_t chunk_pieces() override { return options.chunk_pieces; }
   qfuse::cuda::Memory allocate(int gpu, int64_t bytes) override;
   qfuse::cuda::Memory allocate_pinned(int gpu, int64_t bytes) override;
   qfuse::cuda::MemoryUse memory_use(int gpu) override;
   qfuse::cuda::Location locate(const void* address) override;
   std::unique_ptr<qfuse::cuda::Queue> open_queue(int gpu, std::optional<void*> stream) override;
   std::unique_ptr<qfuse::cuda::Event> make_event(int gpu) override;
+
+  const Options options;
+  // For tests, while no other thread uses the stand-in.
+  std::vector<ptx::Counts> launches;   // of the kernels that have run
+  std::optional<int> removed_barrier;  // from every kernel
 
  private:
   struct Noted {
@@ -35,8 +51,6 @@ class StandIn final : public qfuse::cuda::Driver {
 
   qfuse::cuda::Memory allocate_at(qfuse::cuda::Location location, int64_t bytes);
 
-  int capability_;
-  int64_t chunk_pieces_;
   std::mutex mutex_;
   std::map<const void*, Noted, std::greater<>> by_start_;
 };
