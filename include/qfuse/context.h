@@ -1,8 +1,8 @@
 // The threads, scratch memory and device on which the operators run.
 //
-// Every function that takes a context returns when its work is done. It checks all its arguments first, so a call
-// that throws for a bad one has written nothing. Results do not depend on the thread count, nor on the caller's
-// rounding or flush-to-zero modes.
+// Every function that takes a context returns when its work is done, unless `wait` is off. It checks all its arguments
+// first, so a call that throws for a bad one has written nothing. Results do not depend on the thread count, nor on
+// the caller's rounding or flush-to-zero modes.
 #pragma once
 
 #include <functional>
@@ -28,6 +28,9 @@ struct ContextOptions {
   // the calling thread and, at the same time, on up to `threads` - 1 others, and return when all have returned. Further
   // runs of `body` do nothing. A forked child does not use it.
   std::function<void(int threads, const std::function<void()>& body)> run_on_threads{};
+  // If false, a call on a CUDA device that involves no other rank only queues its work, and can be captured in a CUDA
+  // graph. Its tensors must then last until the stream has done that work. The CPU ignores it.
+  bool wait = true;
 };
 
 // A context serves one thread at a time, and contexts share nothing. Keep one for many calls: its threads start at

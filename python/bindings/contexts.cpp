@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <vector>
 
 namespace qfuse::python {
 namespace {
@@ -74,22 +75,29 @@ struct Slot {
   std::shared_ptr<Context> context;
 };
 
+// For PyTorch's current stream. A context's scratch memory is in use until its stream has caught up, so each stream
+// has its own.
+std::shared_ptr<Context> context_on_gpu(Device device) {
+  constexpr size_t kMostStreams = 64;
+  thread_local std::vector<Slot> slots;
+  const nb::object number = nb::module_::import_("torch._C").attr("_cuda_getCurrentRawStream")(device.index);
+  const ContextOptions options{.device = device, .stream = PyLong_AsVoidPtr(number.ptr()), .wait = false};
+  for (const Slot& slot : slots) {
+    if (slot.options.device == device && slot.options.stream == options.stream) return slot.context;
+  }
+  if (slots.size() == kMostStreams) slots.erase(slots.begin());
+  return slots.emplace_back(Slot{options, std::make_shared<Context>(options)}).context;
+}
+
 }  // namespace
 
 std::shared_ptr<Context> context_for(nb::handle array, const View& view) {
   thread_local Slot for_numpy;
   thread_local Slot for_torch;
-  thread_local Slot for_cuda;
-  const bool cuda = view.device.kind == Device::Kind::cuda;
-  Slot& slot = cuda ? for_cuda : is_numpy_array(array) ? for_numpy : for_torch;
-  ContextOptions options{.threads = &slot == &for_torch ? torch_team().threads() : chosen_threads,
-                         .device = view.device};
-  if (cuda) {
-    const nb::object stream = nb::module_::import_("torch.cuda").attr("current_stream")(view.device.index);
-    options.stream = PyLong_AsVoidPtr(nb::object(stream.attr("cuda_stream")).ptr());
-  }
-  if (!slot.context || slot.options.threads != options.threads || slot.options.device != options.device ||
-      slot.options.stream != options.stream) {
+  if (view.device.kind == Device::Kind::cuda) return context_on_gpu(view.device);
+  Slot& slot = is_numpy_array(array) ? for_numpy : for_torch;
+  ContextOptions options{.threads = &slot == &for_torch ? torch_team().threads() : chosen_threads};
+  if (!slot.context || slot.options.threads != options.threads) {
     if (&slot == &for_torch) options.run_on_threads = torch_team().lender();
     slot = {options, std::make_shared<Context>(options)};
   }

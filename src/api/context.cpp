@@ -14,7 +14,8 @@ namespace detail {
 ContextState::ContextState(const ContextOptions& options) : threads_(options.threads) {
   require(threads_ >= 0 && threads_ <= kMaxThreads, "threads is ", threads_, ", but must be from 1 to ", kMaxThreads,
           ", or 0 for the default");
-  engine_ = devices::backend_for(options.device.kind).open({options.device, options.stream, options.run_on_threads});
+  engine_ = devices::backend_for(options.device.kind)
+                .open({options.device, options.stream, options.run_on_threads, options.wait});
 }
 
 // A forked child has none of the pool's threads, so it can neither use nor join them. Nor does CUDA work there.

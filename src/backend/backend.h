@@ -46,6 +46,7 @@ struct EngineOptions {
   std::optional<void*> stream{};
   // As in ContextOptions.
   std::function<void(int threads, const std::function<void()>& body)> run_on_threads{};
+  bool wait = true;
 };
 
 // An `index` is that of a Device.

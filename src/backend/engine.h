@@ -99,15 +99,16 @@ class Engine : public Interface {
   virtual void wait() = 0;
 
   // Plans, enqueues and waits. It waits even after a failure, as the caller's memory may be gone once it returns.
+  // An engine whose caller has asked it not to wait leaves that to the caller.
   template <typename Problem, typename... Group>
   void run(const Problem& problem, Group&&... communicator) {
     try {
       plan(problem, communicator...).enqueue(problem);
     } catch (...) {
-      wait();
+      if (waits_) wait();
       throw;
     }
-    wait();
+    if (waits_) wait();
   }
 
   // The rest return when their work, and all that was enqueued before, is done.
@@ -131,10 +132,11 @@ class Engine : public Interface {
   virtual Calibrator& calibrator() = 0;
 
  protected:
-  explicit Engine(Device device) : device_(device) {}
+  explicit Engine(Device device, bool waits = true) : device_(device), waits_(waits) {}
 
  private:
   Device device_;
+  bool waits_;
 };
 
 template <typename Problem>
