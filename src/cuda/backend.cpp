@@ -41,7 +41,7 @@ void fill_bytes(const Context* own, void* to, int value, int64_t bytes) {
 }  // namespace
 
 std::unique_ptr<backend::Engine> Backend::open(const backend::EngineOptions& options) const {
-  return std::make_unique<Engine>(options.device.index, options.stream);
+  return std::make_unique<Engine>(options);
 }
 
 // Even an empty tensor needs an address.

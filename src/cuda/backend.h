@@ -29,8 +29,8 @@ class Engine final : public backend::Engine {
   template <typename Problem>
   using Plan = backend::Plan<Problem>;
 
-  // As in Context.
-  Engine(int gpu, std::optional<void*> stream) : backend::Engine({Device::Kind::cuda, gpu}), context_(gpu, stream) {}
+  explicit Engine(const backend::EngineOptions& options)
+      : backend::Engine(options.device, options.wait), context_(options.device.index, options.stream) {}
 
   void set_threads(int /*threads*/) override {}
   [[nodiscard]] std::unique_ptr<backend::Engine> reopen_after_fork() const override;
@@ -47,7 +47,7 @@ class Engine final : public backend::Engine {
                                          comm::Communicator& communicator) override;
 
   void reserve(int64_t scratch_bytes) override { context_.reserve(scratch_bytes); }
-  void wait() override { context_.queue().synchronize(); }
+  void wait() override { context_.wait(); }
 
   backend::PackedWeight pack(const ProductProblem& product, const View& scales) override;
   [[nodiscard]] std::string_view weight_layout() const override { return "cuBLASLt"; }

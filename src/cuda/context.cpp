@@ -20,6 +20,13 @@ int checked_capability(Driver& driver, int gpu) {
   return capability;
 }
 
+void expect_no_capture(Queue& queue) {
+  if (!queue.capture()) return;
+  fail(ErrorCode::unavailable,
+       "this call waits for the GPU, so it cannot be captured in a CUDA graph. Only operators on one rank can, and "
+       "from C++ only if the context's option wait is false");
+}
+
 }  // namespace
 
 void ScratchLayout::need(Scratch part, int64_t bytes) {
@@ -38,9 +45,16 @@ Context::Context(int gpu, std::optional<void*> stream)
     : driver_(cuda::driver()),
       gpu_(gpu),
       capability_(checked_capability(driver_, gpu)),
-      queue_(driver_.open_queue(gpu, stream)) {}
+      queue_(driver_.open_queue(gpu, stream)),
+      scratch_memory_(driver_, gpu, *queue_) {}
+
+void Context::wait() const {
+  expect_no_capture(*queue_);
+  queue_->synchronize();
+}
 
 void Context::run(FunctionRef<void()> enqueue) const {
+  expect_no_capture(*queue_);
   std::exception_ptr failure;
   try {
     enqueue();
@@ -52,17 +66,13 @@ void Context::run(FunctionRef<void()> enqueue) const {
 }
 
 void Context::reserve(int64_t bytes) {
-  if (bytes <= scratch_bytes_) return;
-  queue_->synchronize();  // Queued work may still use the old memory.
-  scratch_.reset();
-  scratch_bytes_ = 0;
-  scratch_ = driver_.allocate(gpu_, bytes);
+  scratch_ = scratch_memory_.reserve(bytes);
   scratch_bytes_ = bytes;
 }
 
 std::byte* Context::scratch(const ScratchLayout& layout, Scratch part) const {
   assert(layout.bytes() <= scratch_bytes_);
-  return scratch_.get() + layout.offset_of(part);
+  return scratch_ + layout.offset_of(part);
 }
 
 std::shared_ptr<Mailbox> Context::mailbox(int64_t bytes) {

@@ -3,6 +3,7 @@
 
 #include "core/function_ref.h"
 #include "cuda/gpus.h"
+#include "cuda/scratch_memory.h"
 
 namespace qfuse::cuda {
 
@@ -53,12 +54,14 @@ class Context {
   [[nodiscard]] int capability() const { return capability_; }
   [[nodiscard]] Queue& queue() const { return *queue_; }
 
+  // This and run() refuse while a CUDA graph is captured.
+  void wait() const;
   // Calls `enqueue` and waits for the work, even after a failure: the caller's memory may be gone once this returns.
   void run(FunctionRef<void()> enqueue) const;
 
-  // The scratch memory is kept between calls. Growing it waits for the queue, and discards its contents.
+  // As in ScratchMemory.
   void reserve(int64_t bytes);
-  // For a layout whose bytes have been reserved.
+  // For a layout whose bytes were the last to be reserved.
   [[nodiscard]] std::byte* scratch(const ScratchLayout& layout, Scratch part) const;
 
   // This is kept too, but apart, as peers may hold on to it.
@@ -70,7 +73,8 @@ class Context {
   int gpu_;
   int capability_;
   std::unique_ptr<Queue> queue_;
-  Memory scratch_;
+  ScratchMemory scratch_memory_;
+  std::byte* scratch_ = nullptr;
   int64_t scratch_bytes_ = 0;
   std::shared_ptr<Mailbox> mailbox_;
 };

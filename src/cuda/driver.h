@@ -55,6 +55,11 @@ class Queue : public Interface {
   // Later work waits for the event's latest recording so far, on any GPU.
   virtual void wait(const Event& event) = 0;
   virtual void synchronize() = 0;
+
+  // While the stream's work goes into a CUDA graph, a number that no other capture has.
+  virtual std::optional<uint64_t> capture() = 0;
+  // Keeps the memory for as long as that graph lasts.
+  virtual void give_to_graph(Memory memory) = 0;
 };
 
 struct Location {
@@ -77,6 +82,7 @@ class Driver : public Interface {
   // The most pieces of a result that are worked on at a time, which bounds the scratch memory.
   virtual int64_t chunk_pieces() = 0;
 
+  // Freeing memory waits for the work that is queued on its GPU.
   virtual Memory allocate(int gpu, int64_t bytes) = 0;
   virtual Memory allocate_pinned(int gpu, int64_t bytes) = 0;
   virtual MemoryUse memory_use(int gpu) = 0;

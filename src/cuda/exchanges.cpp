@@ -9,10 +9,11 @@
 namespace qfuse::cuda {
 namespace {
 
-// It waits for the work, so that a GPU's failure fails the group too.
+// With other ranks it waits for the work, so that a GPU's failure fails the group too.
 void run_call(const Context& context, comm::Communicator& communicator, comm::CallDescription description,
               FunctionRef<void(comm::Call&)> enqueue) {
   description.on_gpu = 1;
+  if (communicator.size() == 1) return communicator.run(description, enqueue);
   communicator.run(description, [&](comm::Call& call) { context.run([&] { enqueue(call); }); });
 }
 
@@ -31,7 +32,7 @@ class SumPlan {
     if (!needs_exchange(sum.kind, ranks_)) return;
     layout_.need(Scratch::inbox, schedule_.inbox_bytes());
     if (sums_stay()) layout_.need(Scratch::sums, schedule_.slot_bytes());
-    if (communicator != nullptr && sum.kind == ExchangeKind::int8)
+    if (ranks_ > 1 && sum.kind == ExchangeKind::int8)
       layout_.need(Scratch::exchange_scales, 2 * bytes_of(sum.type, sum.columns));
   }
 
@@ -46,7 +47,7 @@ class SumPlan {
     assert((sum != nullptr) == needs_exchange(call_.exchange, ranks_));
     if (communicator_ == nullptr) return enqueue_chunks(nullptr, sum, epilogue, produce);
     comm::CallDescription description = call_;
-    if (sum != nullptr && sum->kind == ExchangeKind::int8) description.scales_hash = fetch_hash_of_scales(*sum);
+    if (ranks_ > 1 && sum->kind == ExchangeKind::int8) description.scales_hash = fetch_hash_of_scales(*sum);
     run_call(*context_, *communicator_, description,
              [&](comm::Call& call) { enqueue_chunks(&call, sum, epilogue, produce); });
   }

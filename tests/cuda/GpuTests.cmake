@@ -10,6 +10,7 @@ target_compile_definitions(stand_in PUBLIC QFUSE_CUDA_KERNELS="${cuda_kernels}")
 target_compile_options(stand_in PRIVATE -O2)
 set_target_properties(stand_in PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(test_support PRIVATE stand_in)
+target_sources(door_tests PRIVATE cuda/stand_in/blocks_test.cpp cuda/stand_in/queueing_test.cpp)
 add_dependencies(test_support qfuse_cuda)
 
 # A copy of libqfuse that finds the stand-in beside it, in the CUDA library's place.

@@ -3,24 +3,31 @@
 
 #include <cublasLt.h>
 
-#include "cuda/driver.h"
+#include <map>
+
 #include "cuda/nvidia/contexts.h"
+#include "cuda/scratch_memory.h"
 
 namespace qfuse::cuda {
 
-// For one stream. Its GPU must be the current one.
+// For one queue. Its GPU must be the current one.
 class Blas {
  public:
-  // What NVIDIA advises for Hopper.
-  static constexpr int64_t kWorkspaceBytes = 32 * kMiB;
+  Blas(Driver& driver, int gpu, Queue& queue);
+  Blas(const Blas&) = delete;
+  Blas& operator=(const Blas&) = delete;
+  ~Blas();
 
-  Blas(int gpu, Memory workspace);
-
-  void multiply(const Gemm& gemm, cudaStream_t stream) const;
+  void multiply(const Gemm& gemm, cudaStream_t stream);
 
  private:
-  Memory workspace_;
-  OwnedOnGpu<cublasLtHandle_t, cublasLtDestroy> handle_;
+  // The descriptors and the algorithm, for all products that differ only in their addresses.
+  class Plan;
+  using Shape = std::array<int64_t, 10>;
+
+  std::shared_ptr<cublasLtContext> handle_;
+  ScratchMemory workspace_;
+  std::map<Shape, std::unique_ptr<Plan>> plans_;
 };
 
 }  // namespace qfuse::cuda

@@ -35,9 +35,13 @@ void check_driver(CUresult status, std::string_view function) {
 OnGpu::OnGpu(int gpu) {
   check_driver(driver_calls().get_context(&before_), "cuCtxGetCurrent");
   check(cudaSetDevice(gpu), "cudaSetDevice");
+  check(cudaThreadExchangeStreamCaptureMode(&mode_), "cudaThreadExchangeStreamCaptureMode");
 }
 
-OnGpu::~OnGpu() { driver_calls().set_context(before_); }
+OnGpu::~OnGpu() {
+  cudaThreadExchangeStreamCaptureMode(&mode_);
+  driver_calls().set_context(before_);
+}
 
 Location location_of(const void* address) {
   std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,

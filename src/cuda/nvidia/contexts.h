@@ -10,6 +10,7 @@
 namespace qfuse::cuda {
 
 // Makes a GPU the thread's current one for a while. Afterwards the thread has the context that it had, or none.
+// Meanwhile it may allocate and free memory, which CUDA otherwise forbids while a graph is being captured.
 class OnGpu {
  public:
   explicit OnGpu(int gpu);
@@ -19,6 +20,7 @@ class OnGpu {
 
  private:
   CUcontext before_ = nullptr;
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 
 // Destroys what belongs to a GPU. A failure is ignored: it comes after a fault, or while the program exits.

@@ -1,9 +1,45 @@
 // The driver on the CUDA runtime, and this library's entry.
+#include <atomic>
+#include <list>
+#include <mutex>
+
 #include "cuda/nvidia/blas.h"
 #include "cuda/nvidia/launch.h"
 
 namespace qfuse::cuda {
 namespace {
+
+// The memory that CUDA graphs own. CUDA tells of a graph's end on a thread that must not call it, so the memory is
+// freed later.
+class GraphMemory {
+ public:
+  void give(cudaGraph_t graph, Memory memory) {
+    Entry* entry = nullptr;
+    {
+      const std::lock_guard lock(mutex_);
+      entry = &entries_.emplace_back();
+      entry->memory = std::move(memory);
+    }
+    const auto release = [](void* given) { static_cast<Entry*>(given)->released = true; };
+    cudaUserObject_t object = nullptr;
+    check(cudaUserObjectCreate(&object, entry, release, 1, cudaUserObjectNoDestructorSync), "cudaUserObjectCreate");
+    check(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove), "cudaGraphRetainUserObject");
+  }
+
+  void free_released() {
+    const std::lock_guard lock(mutex_);
+    entries_.remove_if([](const Entry& entry) { return entry.released.load(); });
+  }
+
+ private:
+  struct Entry {
+    Memory memory;
+    std::atomic<bool> released = false;
+  };
+
+  std::mutex mutex_;
+  std::list<Entry> entries_;
+};
 
 class CudaEvent final : public Event {
  public:
@@ -30,8 +66,9 @@ class CudaEvent final : public Event {
 
 class CudaQueue final : public Queue {
  public:
-  CudaQueue(Driver& driver, int gpu, std::optional<void*> stream)
+  CudaQueue(Driver& driver, GraphMemory& graph_memory, int gpu, std::optional<void*> stream)
       : driver_(driver),
+        graph_memory_(graph_memory),
         gpu_(gpu),
         stream_(static_cast<cudaStream_t>(stream.value_or(nullptr))),
         owned_stream_(nullptr, {gpu}) {
@@ -48,7 +85,7 @@ class CudaQueue final : public Queue {
 
   void multiply(const Gemm& gemm) override {
     const OnGpu current(gpu_);
-    if (!blas_) blas_.emplace(gpu_, driver_.allocate(gpu_, Blas::kWorkspaceBytes));
+    if (!blas_) blas_.emplace(driver_, gpu_, *this);
     blas_->multiply(gemm, stream_);
   }
 
@@ -77,8 +114,27 @@ class CudaQueue final : public Queue {
     check(cudaStreamSynchronize(stream_), "cudaStreamSynchronize");
   }
 
+  std::optional<uint64_t> capture() override {
+    const OnGpu current(gpu_);
+    cudaStreamCaptureStatus status{};
+    unsigned long long number = 0;
+    check(cudaStreamGetCaptureInfo(stream_, &status, &number), "cudaStreamGetCaptureInfo");
+    if (status == cudaStreamCaptureStatusInvalidated)
+      check(cudaErrorStreamCaptureInvalidated, "capturing a CUDA graph");
+    return status == cudaStreamCaptureStatusActive ? std::optional<uint64_t>(number) : std::nullopt;
+  }
+
+  void give_to_graph(Memory memory) override {
+    const OnGpu current(gpu_);
+    cudaStreamCaptureStatus status{};
+    cudaGraph_t graph = nullptr;
+    check(cudaStreamGetCaptureInfo(stream_, &status, nullptr, &graph), "cudaStreamGetCaptureInfo");
+    graph_memory_.give(graph, std::move(memory));
+  }
+
  private:
   Driver& driver_;
+  GraphMemory& graph_memory_;
   int gpu_;
   cudaStream_t stream_;
   OwnedOnGpu<cudaStream_t, cudaStreamDestroy> owned_stream_;
@@ -107,6 +163,7 @@ class CudaDriver final : public Driver {
   int64_t chunk_pieces() override { return int64_t{4096} * 4096 / kPieceColumns; }
 
   Memory allocate(int gpu, int64_t bytes) override {
+    graph_memory_.free_released();
     const OnGpu current(gpu);
     void* memory = nullptr;
     check(cudaMalloc(&memory, bytes), "cudaMalloc");
@@ -130,10 +187,13 @@ class CudaDriver final : public Driver {
   Location locate(const void* address) override { return location_of(address); }
 
   std::unique_ptr<Queue> open_queue(int gpu, std::optional<void*> stream) override {
-    return std::make_unique<CudaQueue>(*this, gpu, stream);
+    return std::make_unique<CudaQueue>(*this, graph_memory_, gpu, stream);
   }
 
   std::unique_ptr<Event> make_event(int gpu) override { return std::make_unique<CudaEvent>(gpu); }
+
+ private:
+  GraphMemory graph_memory_;
 };
 
 // Never destroyed, since streams may run while the program exits.

@@ -50,6 +50,7 @@ TEST_F(NvidiaCalls, TouchNoOtherGpuAndLeaveTheThreadAsItWas) {
     EXPECT_EQ(fake_cuda.started, std::set{1});
     EXPECT_EQ(fake_cuda.current, before);
     EXPECT_EQ(fake_cuda.live_objects, 0);
+    EXPECT_EQ(fake_cuda.capture_mode, cudaStreamCaptureModeGlobal);
   }
 }
 
@@ -69,6 +70,51 @@ TEST_F(NvidiaCalls, RefuseInt8OnTheCublasLtThatGetsItWrong) {
   const auto queue = driver.open_queue(0, std::nullopt);
   EXPECT_THROW(queue->multiply(gemm_of(DataType::int8, DataType::int8)), qfuse::Error);
   EXPECT_NO_THROW(queue->multiply(gemm_of(DataType::bfloat16, DataType::bfloat16)));
+}
+
+TEST_F(NvidiaCalls, LetCublasLtSplitOnlyADepthOfWholeTiles) {
+  const auto split_used = [&](int64_t depth, const std::vector<int32_t>& offered) {
+    fake_cuda.offered_splits = offered;
+    Gemm gemm = gemm_of(DataType::bfloat16, DataType::bfloat16);
+    gemm.depth = gemm.activations.pitch = gemm.weights.pitch = depth;
+    driver.open_queue(0, std::nullopt)->multiply(gemm);
+    return fake_cuda.used_split;
+  };
+  EXPECT_EQ(split_used(57600, {4, 1}), 4);
+  EXPECT_EQ(split_used(57632, {4, -2, 1}), 1);
+  EXPECT_EQ(split_used(57664, {2, 1}), 1);
+  EXPECT_THROW(split_used(57632, {4, 2}), qfuse::Error);
+}
+
+TEST_F(NvidiaCalls, PlanEachShapeOnce) {
+  const auto queue = driver.open_queue(0, std::nullopt);
+  std::vector<Gemm> gemms(6, gemm_of(DataType::e4m3, DataType::e4m3));
+  gemms[1].activations.type = DataType::e5m2;
+  gemms[2].activations.rows += 1;
+  gemms[3].weights.pitch += 16;
+  gemms[4].weights.rows += 8;
+  gemms[5].depth -= 16;
+  for (const Gemm& gemm : gemms) queue->multiply(gemm);
+  const int objects = fake_cuda.live_objects;
+  for (const Gemm& gemm : gemms) queue->multiply(gemm);
+  EXPECT_EQ(fake_cuda.searches, gemms.size());
+  EXPECT_EQ(fake_cuda.live_objects, objects);
+}
+
+TEST_F(NvidiaCalls, LeaveACapturedWorkspaceToTheGraph) {
+  fake_cuda.capture = 7;
+  {
+    const auto queue = driver.open_queue(0, nullptr);
+    for (int call = 0; call < 2; ++call) queue->multiply(gemm_of(DataType::int8, DataType::int8));
+  }
+  fake_cuda.capture.reset();
+  driver.allocate(0, 1);
+  EXPECT_EQ(fake_cuda.live_objects, 1);
+  ASSERT_EQ(fake_cuda.graph_objects.size(), 1);
+  fake_cuda.graph_objects[0]();
+  EXPECT_EQ(fake_cuda.live_objects, 1) << "a user object's destructor must not call CUDA";
+  driver.allocate(0, 1);
+  EXPECT_EQ(fake_cuda.live_objects, 0);
 }
 
 template <typename T>
@@ -111,8 +157,11 @@ TEST_F(NvidiaCalls, DescribeABlockScaledProductInTnForm) {
     EXPECT_EQ(address(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER), gemm.weight_scales);
     EXPECT_EQ(address(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER), gemm.activation_scales);
   };
-  driver.open_queue(0, std::nullopt)->multiply(gemm);
-  EXPECT_EQ(products, 1);
+  const auto queue = driver.open_queue(0, std::nullopt);
+  queue->multiply(gemm);
+  std::swap(gemm.activation_scales, gemm.weight_scales);
+  queue->multiply(gemm);
+  EXPECT_EQ(products, 2);
 }
 
 }  // namespace

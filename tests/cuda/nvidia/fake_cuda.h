@@ -7,6 +7,7 @@
 #include <functional>
 #include <optional>
 #include <set>
+#include <vector>
 
 namespace support {
 
@@ -21,6 +22,15 @@ struct FakeCuda {
   std::function<void(cublasLtMatmulDesc_t, cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                      cublasLtMatrixLayout_t d)>
       on_product;
+  // Into how many parts each algorithm on offer splits k, the best first, and what the last product's did.
+  std::vector<int32_t> offered_splits{1};
+  int32_t used_split = 0;
+  int searches = 0;
+  size_t workspace_bytes = 1024;
+  // The stream's capture, if any, and the graph's objects as their destructors.
+  std::optional<uint64_t> capture;
+  cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+  std::vector<std::function<void()>> graph_objects;
 };
 
 inline FakeCuda fake_cuda;

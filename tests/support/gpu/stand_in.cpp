@@ -1,22 +1,17 @@
 #include "support/gpu/stand_in.h"
 
+#include <sys/mman.h>
+
 #include <chrono>
 #include <cstring>
 #include <deque>
 #include <functional>
 #include <stdexcept>
+#include <utility>
 
 #include "support/gpu/host_work.h"
 
 namespace support {
-namespace {
-
-using namespace qfuse::cuda;
-
-constexpr int64_t kMemoryBytes = int64_t{1} << 32;
-
-// One for all streams, since a wait runs another's work.
-std::mutex work_mutex;
 
 struct Work {
   void run_until(int64_t position) {
@@ -32,6 +27,26 @@ struct Work {
   std::deque<std::function<void()>> tasks;
   int64_t finished = 0;
 };
+
+namespace {
+
+using namespace qfuse::cuda;
+
+constexpr int64_t kMemoryBytes = int64_t{1} << 32;
+
+// One for all streams, since a wait runs another's work.
+std::mutex work_mutex;
+std::vector<std::weak_ptr<Work>> all_work;
+
+// As cudaFree does, it waits for all streams. The addresses are not used again, so work that still has one faults.
+void free_after_all_work(std::byte* start, int64_t bytes) {
+  const std::lock_guard lock(work_mutex);
+  for (const auto& each : all_work) {
+    if (const auto work = each.lock()) work->run_until(work->end());
+  }
+  mprotect(start, bytes, PROT_NONE);
+  madvise(start, bytes, MADV_DONTNEED);
+}
 
 struct HostEvent final : Event {
   explicit HostEvent(int owner) : gpu(owner) {}
@@ -50,7 +65,8 @@ struct HostEvent final : Event {
 
 class HostQueue final : public Queue {
  public:
-  HostQueue(StandIn& driver, int gpu) : driver_(&driver), gpu_(gpu) {}
+  HostQueue(StandIn& driver, int gpu, HostStream* given)
+      : driver_(&driver), gpu_(gpu), stream_(given == nullptr ? own_ : *given) {}
 
   void launch(const Job& job) override {
     push([job, driver = driver_] {
@@ -81,13 +97,16 @@ class HostQueue final : public Queue {
     if (awaited.work) push([work = awaited.work, position = awaited.position] { work->run_until(position); });
   }
 
-  void synchronize() override {
-    const std::lock_guard lock(work_mutex);
-    work_->run_until(work_->end());
+  void synchronize() override { stream_.synchronize(); }
+
+  std::optional<uint64_t> capture() override {
+    return stream_.captured ? std::optional(stream_.captures) : std::nullopt;
   }
+  void give_to_graph(Memory memory) override { stream_.captured.value().memory.push_back(std::move(memory)); }
 
  private:
   void push(std::function<void()> task) {
+    if (stream_.captured) return stream_.captured->tasks.push_back(std::move(task));
     const std::lock_guard lock(work_mutex);
     work_->tasks.push_back(std::move(task));
     if (driver_->options.eager) work_->run_until(work_->end());
@@ -95,15 +114,45 @@ class HostQueue final : public Queue {
 
   StandIn* driver_;
   int gpu_;
-  std::shared_ptr<Work> work_ = std::make_shared<Work>();
+  HostStream own_;
+  HostStream& stream_;
+  std::shared_ptr<Work> work_ = stream_.work;
 };
 
 }  // namespace
 
+HostStream::HostStream() : work(std::make_shared<Work>()) {
+  const std::lock_guard lock(work_mutex);
+  std::erase_if(all_work, [](const auto& each) { return each.expired(); });
+  all_work.push_back(work);
+}
+
+void HostStream::synchronize() const {
+  if (captured) throw std::logic_error("a stream cannot be waited for while it is captured");
+  const std::lock_guard lock(work_mutex);
+  work->run_until(work->end());
+}
+
+void HostStream::begin_capture() {
+  captured = Graph{};
+  ++captures;
+}
+
+HostStream::Graph HostStream::end_capture() { return std::exchange(captured, std::nullopt).value(); }
+
+void HostStream::replay(const Graph& graph) const {
+  synchronize();
+  const std::lock_guard lock(work_mutex);
+  for (const auto& task : graph.tasks) task();
+}
+
 Memory StandIn::allocate_at(Location location, int64_t bytes) {
-  void* start = nullptr;
-  if (bytes <= 0 || bytes > kMemoryBytes || posix_memalign(&start, 256, bytes) != 0) throw std::bad_alloc();
-  Memory memory(static_cast<std::byte*>(std::memset(start, 0xFF, bytes)), std::free);
+  if (bytes > kMemoryBytes) throw std::bad_alloc();
+  void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw std::bad_alloc();
+  ++allocations;
+  Memory memory(static_cast<std::byte*>(std::memset(start, 0xFF, bytes)),
+                [bytes](std::byte* given) { free_after_all_work(given, bytes); });
   note(memory, bytes, location);
   return memory;
 }
@@ -122,8 +171,8 @@ Location StandIn::locate(const void* address) {
   return inside ? found->second.location : Location{options.eager ? Location::Kind::shared : Location::Kind::host};
 }
 
-std::unique_ptr<Queue> StandIn::open_queue(int gpu, std::optional<void*> /*stream*/) {
-  return std::make_unique<HostQueue>(*this, gpu);
+std::unique_ptr<Queue> StandIn::open_queue(int gpu, std::optional<void*> stream) {
+  return std::make_unique<HostQueue>(*this, gpu, static_cast<HostStream*>(stream.value_or(nullptr)));
 }
 
 std::unique_ptr<Event> StandIn::make_event(int gpu) { return std::make_unique<HostEvent>(gpu); }
