@@ -6,12 +6,12 @@ import unicodedata
 
 import pytest
 import torch
+from checkpoints import blocky_model, compressed, save_tokenizer
 from safetensors.torch import load, save_file
 from simulation import simulated
 from tiny import model_of
-from tokenizers.pre_tokenizers import ByteLevel
 from tokenizers.processors import TemplateProcessing
-from transformers import AutoTokenizer, GPT2Tokenizer, PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from qfuse._cli import main
 from qfuse._eval.plan import plan
@@ -25,8 +25,7 @@ UTF8 = TEXT.encode()
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models") / "[bold]$x^{$"
     model_of("gpt2").save_pretrained(folder)
-    letters = {letter: number for number, letter in enumerate(sorted(ByteLevel.alphabet()))}
-    GPT2Tokenizer(vocab=letters, merges=[]).save_pretrained(folder)
+    save_tokenizer(folder)
     return folder
 
 
@@ -55,12 +54,10 @@ def adding(*names):
 
 
 def test_the_float_models_perplexity_is_that_of_its_loss(model, evaluate):
-    windows = torch.tensor(AutoTokenizer.from_pretrained(model)(TEXT).input_ids).split(64)
-    scored = sum(len(window) - 1 for window in windows)
-    loss = sum(model_of("gpt2")(one[None], labels=one[None]).loss * (len(one) - 1) for one in windows) / scored
+    scored = sum(len(one) - 1 for one in torch.tensor(AutoTokenizer.from_pretrained(model)(TEXT).input_ids).split(64))
     exact, int8, fp4 = json.loads(evaluate("--scheme", "mxfp4", "--json"))
     assert (exact["scheme"], exact["tokens"], exact["kl_divergence"]) == ("none", scored, 0)
-    assert exact["perplexity"] == pytest.approx(math.exp(loss), rel=1e-5)
+    assert exact["perplexity"] == pytest.approx(perplexity_of(model_of("gpt2"), model), rel=1e-5)
     assert 0 < int8["kl_divergence"] < fp4["kl_divergence"]
     assert 0 < int8["block_errors"][1] < fp4["block_errors"][1]
     assert exact["weight_bytes"] > int8["weight_bytes"] > fp4["weight_bytes"]
@@ -98,6 +95,34 @@ def test_bits_count_the_scales_and_zero_points(evaluate):
 def test_activations_alone_select_the_schemes_that_take_them(model):
     job = plan(str(model), TEXT, None, ["plain"], [1], False, "int8_group")
     assert [recipe.name for recipe, _ in job.settings] == ["int8+int8_group", "mxfp4+int8_group", "int8_group", "int4"]
+
+
+def perplexity_of(model, folder):
+    windows = torch.tensor(AutoTokenizer.from_pretrained(folder)(TEXT).input_ids).split(64)
+    losses = sum(model(one[None], labels=one[None]).loss * (len(one) - 1) for one in windows)
+    return math.exp(losses / sum(len(window) - 1 for window in windows))
+
+
+def test_a_quantized_checkpoint_is_compared_with_its_own_values(tmp_path, capfd):
+    model = blocky_model("granite", logits_scaling=0.25)
+    expected = compressed(tmp_path, model, "W4A16")
+    save_tokenizer(tmp_path)
+    (tmp_path / "text").write_bytes(UTF8)
+    assert main(["eval", str(tmp_path), "--text", str(tmp_path / "text"), "--json"]) == 0
+    exact, own = json.loads(capfd.readouterr().out)
+    assert exact["perplexity"] == pytest.approx(perplexity_of(expected, tmp_path), rel=1e-4)
+    assert (own["scheme"], own["activations"], own["bits_per_weight"]) == ("int4", "int8_group", 4.25)
+    assert 0 < own["kl_divergence"] < 0.01
+
+
+def test_pickled_weights_are_still_scored(evaluate, tmp_path):
+    model = model_of("gemma2", final_logit_softcapping=1.0)
+    model.config.save_pretrained(tmp_path / "old")
+    torch.save(model.state_dict(), tmp_path / "old/pytorch_model.bin")
+    save_tokenizer(tmp_path / "old")
+    exact, int8 = json.loads(evaluate("--json", folder=tmp_path / "old"))
+    assert exact["perplexity"] == pytest.approx(perplexity_of(model, tmp_path / "old"), rel=1e-5)
+    assert 0 < int8["kl_divergence"] < 0.01
 
 
 def test_a_window_counts_as_one_sample():

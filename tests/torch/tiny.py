@@ -7,7 +7,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import qfuse
-from qfuse.torch import convert
+from qfuse.torch import convert, load
 
 VOCABULARY = 256
 _LLAMA = {"num_attention_heads": 6, "num_key_value_heads": 3, "head_dim": 32, "intermediate_size": 400}
@@ -27,15 +27,14 @@ def randomized(module):
 
 def model_of(kind, **options):
     torch.manual_seed(0)
+    sizes = {"vocab_size": VOCABULARY, "hidden_size": 96, "num_hidden_layers": 2}
     config = AutoConfig.for_model(
         kind,
-        vocab_size=VOCABULARY,
-        hidden_size=96,
         max_position_embeddings=64,
         bos_token_id=None,
         eos_token_id=None,
         pad_token_id=0,
-        **({"num_attention_heads": 3} if kind == "gpt2" else _LLAMA) | {"num_hidden_layers": 2} | options,
+        **({"num_attention_heads": 3} if kind == "gpt2" else _LLAMA) | sizes | options,
     )
     return randomized(AutoModelForCausalLM.from_config(config))
 
@@ -61,6 +60,10 @@ def outcomes(model, ranks, use, **options):
 
 def on_ranks(model, ranks, use, **options):
     return qfuse.run_ranks(lambda comm: use(convert(copy.deepcopy(model), comm=comm, **options), comm.rank), ranks)
+
+
+def loaded(folder, ranks, use, **options):
+    return qfuse.run_ranks(lambda comm: use(load(folder, comm=comm, **options)), ranks)
 
 
 def error(result, exact):

@@ -28,11 +28,6 @@ def bits_per_weight(model: Any) -> float:
     return 8 * size / count
 
 
-def weight_bytes(model: Any) -> int:
-    floats: int = sum(tensor.nbytes for tensor in itertools.chain(model.parameters(), model.buffers()))
-    return floats + sum(layer.weight_bytes for layer in model.modules() if isinstance(layer, ParallelLinear))
-
-
 def exchanged_bytes_per_token(config: Any, exchange: str, ranks: int) -> int:
     """What all ranks send in the two all-reduces of each block, as an all-to-all and an all-gather of 128 columns."""
     piece = {"plain": 128 * 4, "int8": 128, "fp8": 128 + 4}[exchange]

@@ -1,16 +1,20 @@
 """Checks a request, and cuts its text into windows."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from qfuse._errors import ArgumentError
-from qfuse._eval.loading import load_config, load_tokenizer, skeleton_of
-from qfuse._eval.recipes import read_overrides, read_recipes
+from qfuse._eval.loading import be_quiet, open_checkpoint
 from qfuse._launch import MOST_RANKS
+from qfuse._recipe_flags import asked_activations, read_overrides, read_recipes
+from qfuse.torch._checkpoints.checkpoint import language_model_of, skeleton_of
+from qfuse.torch._checkpoints.files import load_config, load_tokenizer, naming
 from qfuse.torch._convert import layer_names
 from qfuse.torch._families import family_of
+from qfuse.torch._load import recipes_for
 from qfuse.torch._recipes import Recipe, overridden
 
 _LONGEST_WINDOW = 1024
@@ -26,16 +30,28 @@ class Job:
     float_head: bool
     activations: str | None  # of the overridden layers too
     overrides: dict[str, str | None]
-    own_type: str | None  # the checkpoint's, if that is a 16-bit one
+    own_type: str | None  # the checkpoint's, if it has 16-bit floats
 
     @property
     def scored_tokens(self) -> int:
         return sum(len(window) - 1 for window in self.windows)
 
 
-def asked_activations(recipe: Recipe, flag: str | None) -> str | None:
-    """The keyword for `convert`. Unless the user named some, an overridden layer keeps its scheme's own."""
-    return recipe.activations if flag is not None or "activations" in recipe.extras else None
+def _recipes(
+    checkpoint: Any, schemes: Sequence[str] | None, activations: str | None, rotate: bool, overrides: Any, head: bool
+) -> list[Recipe]:
+    """A quantized checkpoint has one, which is named after most of its layers."""
+    asked = read_recipes(schemes, activations, rotate)
+    if checkpoint is None or not checkpoint.is_quantized:
+        return asked
+    wishes: list[tuple[str | None, str | None, bool]] = [(None, activations, rotate)]
+    if schemes:
+        wishes = [(one.scheme, asked_activations(one, activations), one.rotate) for one in asked]
+    recipes = []
+    for scheme, own_activations, rotates in wishes:
+        layers = recipes_for(checkpoint, scheme, head, own_activations, rotates, overrides)
+        recipes.append(Counter(filter(None, layers.values())).most_common(1)[0][0])
+    return recipes
 
 
 def _first_tokens(tokenizer: Any, text: str) -> list[int]:
@@ -59,16 +75,20 @@ def plan(
     for count in ranks:
         if not 1 <= count <= MOST_RANKS:
             raise ArgumentError(f"--ranks is {count}, but must be from 1 to {MOST_RANKS}")
-    recipes, patterns = read_recipes(schemes, activations, rotate), read_overrides(overrides)
-    config = load_config(model)
-    family = family_of(config, max(ranks))
-    own_type = str(config.dtype).removeprefix("torch.")
-    if patterns:
-        # Now, since `convert` would refuse only after the float model is scored.
+    patterns = read_overrides(overrides)
+    be_quiet()
+    with naming("MODEL", model):
+        config = language_model_of(load_config(model))
+        family = family_of(config, max(ranks))
+        tokenizer = load_tokenizer(model)
         names = layer_names(skeleton_of(config), family)
-        for recipe in recipes:
-            overridden(names, patterns, asked_activations(recipe, activations), recipe.rotate, float_head)
-    tokenizer = load_tokenizer(model)
+    checkpoint = open_checkpoint(model)
+    is_quantized = checkpoint is not None and checkpoint.is_quantized
+    recipes = _recipes(checkpoint, schemes, activations, rotate, patterns, float_head)
+    own_type = str(config.dtype).removeprefix("torch.")
+    # Now, since loading would refuse only after the float model is scored.
+    for recipe in [] if is_quantized else recipes:
+        overridden(names, patterns, asked_activations(recipe, activations), recipe.rotate, float_head)
     tokens = tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids
     least = 4 if "int8" in exchanges else 2
     if len(tokens) < least:
@@ -90,5 +110,5 @@ def plan(
         float_head,
         activations,
         patterns,
-        own_type if own_type in ("bfloat16", "float16") else None,
+        own_type if own_type in ("bfloat16", "float16") and not is_quantized else None,
     )

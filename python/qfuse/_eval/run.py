@@ -1,6 +1,5 @@
 """Runs each combination on its ranks."""
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +9,12 @@ from rich.progress import Progress
 
 import qfuse
 from qfuse._eval import measures
-from qfuse._eval.loading import load_model
-from qfuse._eval.plan import Job, asked_activations
-from qfuse._eval.score import Original, Score, read
+from qfuse._eval.loading import be_quiet, load_model, open_checkpoint
+from qfuse._eval.plan import Job
+from qfuse._eval.score import Original, Score, take_part
+from qfuse._recipe_flags import asked_activations
 from qfuse.torch import convert
+from qfuse.torch._load import load_checkpoint, recipes_for
 from qfuse.torch._recipes import Recipe
 
 FLOAT32 = "none"
@@ -52,21 +53,20 @@ class Result:
         return self.scheme if self.activations is None else Recipe(self.scheme, self.activations, self.rotate).name
 
 
-def _model_for(original: Any, job: Job, recipe: Recipe | str, exchange: str, comm: qfuse.Communicator) -> Any:
-    if isinstance(recipe, str):
-        # A cast would also round the rotary frequencies, which loading keeps in float32.
-        return original if recipe == FLOAT32 else load_model(job.model, recipe)
-    return convert(
-        copy.deepcopy(original, {id(weight): weight for weight in original.parameters()}),
-        recipe.scheme,
-        comm=comm,
-        exchange=exchange,
-        calibration=torch.tensor([job.calibration]) if exchange == "int8" else None,
-        float_head=job.float_head,
-        activations=asked_activations(recipe, job.activations),
-        rotate=recipe.rotate,
-        overrides=job.overrides,
-    )
+def _quantized(job: Job, recipe: Recipe, exchange: str, comm: qfuse.Communicator) -> Any:
+    calibration = torch.tensor([job.calibration]) if exchange == "int8" else None
+    keywords: dict[str, Any] = {"float_head": job.float_head, "rotate": recipe.rotate, "overrides": job.overrides}
+    keywords["activations"] = asked_activations(recipe, job.activations)
+    checkpoint = open_checkpoint(job.model)
+    if checkpoint is None:
+        model = load_model(job.model)
+        return convert(model, recipe.scheme, comm=comm, exchange=exchange, calibration=calibration, **keywords)
+    if checkpoint.is_quantized:
+        # Its layers may differ, so only a recipe that is none of theirs goes for all.
+        is_own = any(source.recipe == recipe for source in checkpoint.matrices.values())
+        keywords["activations"] = job.activations if is_own else recipe.activations
+    recipes = recipes_for(checkpoint, None if checkpoint.is_quantized else recipe.scheme, **keywords)
+    return load_checkpoint(checkpoint, recipes, torch.float32, comm, exchange, calibration)
 
 
 def _result(job: Job, setting: Setting, ranks: int, model: Any, score: Score, speed: float) -> Result:
@@ -88,7 +88,7 @@ def _result(job: Job, setting: Setting, ranks: int, model: Any, score: Score, sp
         kl_divergence_standard_error=divergence.standard_error,
         top1_agreement=score.top1_agreement,
         bits_per_weight=measures.bits_per_weight(model),
-        weight_bytes=measures.weight_bytes(model),
+        weight_bytes=model.get_memory_footprint(),
         exchanged_bytes_per_token=measures.exchanged_bytes_per_token(model.config, exchange, ranks),
         tokens_per_second=speed,
         block_errors=score.block_errors,
@@ -97,23 +97,28 @@ def _result(job: Job, setting: Setting, ranks: int, model: Any, score: Score, sp
 
 @torch.no_grad()
 def _run_rank(comm: qfuse.Communicator, job: Job, settings: list[Setting]) -> list[Result]:
-    """Rank 0 keeps the score, and the others only take part."""
+    """Rank 0 keeps the float model and the score, and the others only take part."""
+    be_quiet()
     torch.set_num_threads(qfuse.info()["threads"])
     console = Console(stderr=True)
     results = []
     with Progress(console=console, transient=True, disable=comm.rank > 0 or not console.is_terminal) as progress:
         bar = progress.add_task("loading", total=len(settings) * len(job.windows))
-        original = Original(load_model(job.model))
+        original = Original(load_model(job.model)) if comm.rank == 0 else None
         for recipe, exchange in settings:
             name = recipe if isinstance(recipe, str) else recipe.name
             progress.update(bar, description=f"{name}, {exchange} exchange, ranks: {comm.size}")
-            model = _model_for(original.model, job, recipe, exchange, comm)
-            score = Score(model, original)
+            if isinstance(recipe, Recipe):
+                model = _quantized(job, recipe, exchange, comm)
+            else:
+                # A cast would also round the rotary frequencies, which loading keeps in float32.
+                model = original.model if original and recipe == FLOAT32 else load_model(job.model, recipe)
+            score = None if original is None else Score(model, original)
             for window in job.windows:
-                score.add(window) if comm.rank == 0 else read(model, window)
+                take_part(model, window) if score is None else score.add(window)
                 progress.advance(bar)
             speed = measures.decoding_speed(model, job.windows[0])
-            if comm.rank == 0:
+            if score is not None:
                 results.append(_result(job, (recipe, exchange), comm.size, model, score, speed))
     return results
 

@@ -34,6 +34,19 @@ def read(model: Any, window: Sequence[int]) -> Reading:
     return last, outputs
 
 
+def logits_of(model: Any, last: Tensor) -> Tensor:
+    """Granite scales its head's results, and Gemma may cap them."""
+    logits: Tensor = model.lm_head(last).float() / getattr(model.config, "logits_scaling", 1)
+    cap = getattr(model.config, "final_logit_softcapping", None)
+    return logits if cap is None else logits.div_(cap).tanh_().mul_(cap)
+
+
+def take_part(model: Any, window: Sequence[int]) -> None:
+    """What the other ranks do while rank 0 adds a window to its score."""
+    for part in read(model, window)[0].split(_LOGIT_ROWS):
+        model.lm_head(part)
+
+
 def mean_of(windows: Sequence[Tensor]) -> Estimate:
     """The mean over all tokens, given a value for each token of each window.
 
@@ -102,9 +115,9 @@ class Score:
 
     def _compare(self, last: Tensor, exact_last: Tensor, following: Tensor) -> Tensor:
         """For each token: the surprise, its excess over the original's, the divergence, and whether both agree."""
-        logs = exact_logs = self._model.lm_head(last).float().log_softmax(-1)
+        logs = exact_logs = logits_of(self._model, last).log_softmax(-1)
         if self._model is not self._original.model:
-            exact_logs = self._original.model.lm_head(exact_last).log_softmax(-1)
+            exact_logs = logits_of(self._original.model, exact_last).log_softmax(-1)
         surprise, exact_surprise = (-one.gather(1, following[:, None])[:, 0] for one in (logs, exact_logs))
         divergence = (exact_logs - logs).mul_(exact_logs.exp()).sum(-1)
         # A NaN would count as the largest.

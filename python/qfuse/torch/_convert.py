@@ -93,7 +93,7 @@ def _check_head(head: nn.Module) -> None:
         raise type(error)(f"{error}; float_head=True keeps it as it is") from None
 
 
-def _check_calibration(tokens: Tensor | None, exchange: str, config: Any) -> None:
+def check_calibration(tokens: Tensor | None, exchange: str, config: Any) -> None:
     if (tokens is None) == (exchange == "int8"):
         given = "absent" if tokens is None else "given"
         raise ArgumentError(f"calibration is {given}, but the int8 exchange, and only that, needs sample token ids")
@@ -190,7 +190,7 @@ def _description(blocks: list[nn.Module], family: Family, recipe: Recipe, others
     return f"{model} with overrides #{digest}" if others else model
 
 
-def _calibrate(base: Any, tokens: Tensor) -> None:
+def calibrate_model(base: Any, tokens: Tensor) -> None:
     """In one pass, so that each layer's samples carry the errors of those before it."""
 
     def calibrating(layer: RowParallelLinear) -> Any:
@@ -241,7 +241,7 @@ def convert(
         family = _check_model(top, comm)
         recipe = recipe_of(scheme, activations, rotate)
         choice("exchange", exchange, EXCHANGES)
-        _check_calibration(calibration, exchange, top.config)
+        check_calibration(calibration, exchange, top.config)
         names = {module: name for name, module in top.named_modules()}
         # A block may be in the list twice.
         blocks = list(dict.fromkeys(family.blocks_of(base)))
@@ -278,6 +278,6 @@ def convert(
         for one in models:
             mark_converted(one, family, lockstep)
         if calibration is not None:
-            _calibrate(base, calibration)
+            calibrate_model(base, calibration)
         undo.pop_all()
     return model

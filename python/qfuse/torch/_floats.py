@@ -64,7 +64,7 @@ def tensor_of(module: nn.Module, name: str) -> Any:
     return module._parameters[name] if name in module._parameters else getattr(module, name)
 
 
-def _is_conv1d(layer: nn.Module) -> bool:
+def is_conv1d(layer: nn.Module) -> bool:
     return any(base.__name__ == "Conv1D" for base in type(layer).__mro__)
 
 
@@ -75,7 +75,7 @@ def check_linear(layer: Any, name: str) -> None:
             f"{name} has an adapter, but must be a plain linear layer; merge the adapter first, with peft's "
             "merge_and_unload()"
         )
-    if not isinstance(layer, nn.Linear) and not _is_conv1d(layer):
+    if not isinstance(layer, nn.Linear) and not is_conv1d(layer):
         raise wrong_kind(name, layer, "a torch.nn.Linear or GPT-2's Conv1D")
     if forward_owner(layer) not in ("Linear", "Conv1D"):
         way_out = (
@@ -108,7 +108,7 @@ def weight_and_bias(layer: Any) -> tuple[Tensor, Tensor | None]:
         for hook in hooks:
             hook(layer, ())
     weight, bias = layer.weight.detach(), layer.bias
-    return weight.T if _is_conv1d(layer) else weight, None if bias is None else bias.detach()
+    return weight.T if is_conv1d(layer) else weight, None if bias is None else bias.detach()
 
 
 def linear_of(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:

@@ -14,6 +14,10 @@ from qfuse.torch._recipes import Recipe
 _FLOAT_CHANNELS = 16
 
 
+def largest_channels(sizes: Tensor) -> Tensor:
+    return sizes.topk(min(_FLOAT_CHANNELS, len(sizes))).indices.sort().values
+
+
 class QuantizedHead(Guarded):
     """The channels that are largest in `samples` stay in floats.
 
@@ -30,9 +34,8 @@ class QuantizedHead(Guarded):
     def __init__(self, head: nn.Module, samples: Tensor, tied: bool, recipe: Recipe) -> None:
         super().__init__()
         self._recipe = recipe
-        sizes = samples.flatten(0, -2).float().abs().mean(0)
         # Not a buffer, which Module.type() would cast.
-        self._large = sizes.topk(min(_FLOAT_CHANNELS, len(sizes))).indices.sort().values
+        self._large = largest_channels(samples.flatten(0, -2).float().abs().mean(0))
         self._float_hooks = FloatHooks(head)
         self.adopt(head, tied)
 

@@ -22,20 +22,25 @@ Reader = Callable[[slice, slice], Array]
 BLOCK_SIDE = 128
 LEAST_GROUP = 32
 # So many weights are read at once, which bounds the memory that floats take on their way to being codes.
-_CHUNK = 1 << 22
+_FLOAT_CHUNK = 1 << 22
+_CODE_CHUNK = 1 << 24
 
 
 def reader_of(matrix: Array) -> Reader:
     return lambda rows, columns: matrix[rows, columns]
 
 
-def _stacked(read: Callable[[slice], Sequence[Array]], rows: Sequence[slice], width: int) -> list[Array]:
+def chunks_of(rows: Sequence[slice], width: int, size: int = _FLOAT_CHUNK) -> list[slice]:
+    """Each has about `size` elements, in whole blocks of rows."""
+    step = BLOCK_SIDE * max(1, size // width // BLOCK_SIDE)
+    return [slice(first, min(first + step, run.stop)) for run in rows for first in range(run.start, run.stop, step)]
+
+
+def _stacked(read: Callable[[slice], Sequence[Array]], chunks: Sequence[slice]) -> list[Array]:
     """Reads some arrays a chunk of rows at a time. One with fewer rows than the first has one for each block."""
-    step = BLOCK_SIDE * max(1, _CHUNK // width // BLOCK_SIDE)
-    chunks = [slice(first, min(first + step, run.stop)) for run in rows for first in range(run.start, run.stop, step)]
     if len(chunks) == 1:
         return list(read(chunks[0]))
-    total, done = sum(run.stop - run.start for run in rows), 0
+    total, done = sum(run.stop - run.start for run in chunks), 0
     wholes: list[Array] = []
     for chunk in chunks:
         parts = read(chunk)
@@ -94,7 +99,7 @@ class Floats:
         def read(chunk: slice) -> list[Tensor]:
             return [self.read(chunk, columns).clone(memory_format=torch.contiguous_format)]
 
-        share: Tensor = _stacked(read, rows, columns.stop - columns.start)[0]
+        share: Tensor = _stacked(read, chunks_of(rows, columns.stop - columns.start))[0]
         return share
 
     def codes(self, rows: Sequence[slice], columns: slice, recipe: Recipe) -> qfuse.Quantized:
@@ -107,7 +112,7 @@ class Floats:
             return _arrays_of(qfuse.quantize(values, recipe.scheme, rotate=recipe.rotate))
 
         form = WEIGHT_FORMS[recipe.scheme]
-        arrays = _stacked(read, rows, columns.stop - columns.start)
+        arrays = _stacked(read, chunks_of(rows, columns.stop - columns.start))
         return _quantized(arrays, form.code_type, form.granularity, recipe.rotate)
 
 
@@ -203,7 +208,8 @@ class Codes:
             granularity = "block_128x128"
         else:
             granularity = "row" if not depth else "mx" if self.scheme.startswith("mx") else f"block_1x{depth}"
-        return _quantized(_stacked(read, rows, columns.stop - columns.start), self.code_type, granularity, self.rotated)
+        chunks = chunks_of(rows, columns.stop - columns.start, _CODE_CHUNK)
+        return _quantized(_stacked(read, chunks), self.code_type, granularity, self.rotated)
 
 
 class Source(NamedTuple):

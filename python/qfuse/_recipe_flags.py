@@ -1,6 +1,8 @@
-"""Reads the recipes that the command's flags ask for."""
+"""Reads the recipes that the commands' flags ask for."""
 
+import argparse
 from collections.abc import Sequence
+from typing import Any
 
 from qfuse._errors import ArgumentError
 from qfuse._schemes import SCHEMES
@@ -21,10 +23,30 @@ def _read_recipe(word: str, activations: str | None, rotate: bool) -> Recipe:
         raise ArgumentError(f"--scheme is {word!r}, and {error}") from None
 
 
-def read_recipes(words: Sequence[str] | None, activations: str | None, rotate: bool) -> list[Recipe]:
-    """By default, every scheme that goes with `activations`."""
+def _check_activations(activations: str | None) -> None:
     if activations is not None and activations not in ACTIVATIONS:
         raise ArgumentError(f"--activations is {activations!r}, but must be one of {', '.join(ACTIVATIONS)}")
+
+
+def asked_activations(recipe: Recipe, flag: str | None) -> str | None:
+    """The keyword for `load`. Unless the user named some, an overridden layer keeps its scheme's own."""
+    return recipe.activations if flag is not None or "activations" in recipe.extras else None
+
+
+def read_keywords(options: argparse.Namespace) -> dict[str, Any]:
+    """`load`'s, for a command that takes one recipe."""
+    _check_activations(options.activations)
+    keywords = {"scheme": None, "activations": options.activations, "rotate": options.rotate}
+    if options.scheme is not None:
+        recipe = _read_recipe(options.scheme, options.activations, options.rotate)
+        activations = asked_activations(recipe, options.activations)
+        keywords = {"scheme": recipe.scheme, "activations": activations, "rotate": recipe.rotate}
+    return keywords | {"overrides": read_overrides(options.overrides or [])}
+
+
+def read_recipes(words: Sequence[str] | None, activations: str | None, rotate: bool) -> list[Recipe]:
+    """By default, every scheme that goes with `activations`."""
+    _check_activations(activations)
     words = words or [scheme for scheme in SCHEMES if activations is None or activations in partners_of(scheme)]
     return [_read_recipe(word, activations, rotate) for word in words]
 

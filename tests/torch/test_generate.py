@@ -1,0 +1,119 @@
+"""`qfuse generate`."""
+
+import io
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+from checkpoints import save_tokenizer
+from tiny import model_of
+from transformers import AutoTokenizer
+
+from qfuse._cli import main
+
+TEMPLATE = "{% for one in messages %}<{{ one.role[0] }}{{ one.content }}{% endfor %}<a"
+# In floats the text is that of transformers, on any number of ranks.
+FLAGS = ["--overrides", "*=none", "--max-new-tokens", "6"]
+
+
+def plain_model():
+    """It speaks in printable ASCII, so that its answers make the same tokens again."""
+    model = model_of("llama")
+    model.lm_head.weight[94:] = 0
+    return model
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("chat")
+    plain_model().save_pretrained(folder)
+    save_tokenizer(folder, TEMPLATE)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def continued(folder):
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), plain_model()
+
+    def run(text):
+        ids = torch.tensor([tokenizer(text).input_ids])
+        return tokenizer.decode(model.generate(ids, attention_mask=ids >= 0, max_new_tokens=6)[0, ids.shape[1] :])
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def chat(continued):
+    first = continued("<uHello<a")
+    return f"{first}\n{continued(f'<uHello<a{first}<uMore<a')}\n"
+
+
+@pytest.fixture(autouse=True)
+def _keep_threads():
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_a_prompt_is_answered_in_the_template(folder, continued, capfd):
+    assert main(["generate", str(folder), *FLAGS, "Hello"]) == 0
+    printed = capfd.readouterr()
+    assert printed.out == continued("<uHello<a") + "\n"
+    assert re.fullmatch(
+        r"\[9 prompt tokens at [\d.]+ tokens/s, 6 new at [\d.]+ tokens/s; \d+ MiB of .*\]\n", printed.err
+    )
+
+
+def test_a_model_without_a_template_continues_the_prompt(continued, tmp_path, capfd):
+    plain_model().save_pretrained(tmp_path)
+    save_tokenizer(tmp_path)
+    assert main(["generate", str(tmp_path), "Hello", *FLAGS]) == 0
+    assert capfd.readouterr().out == continued("Hello") + "\n"
+
+
+def test_a_chat_remembers_and_reads_only_what_is_new(folder, chat, monkeypatch, capfd):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("\ufeffHello\r\n\nMore"))
+    assert main(["generate", str(folder), *FLAGS]) == 0
+    printed = capfd.readouterr()
+    assert printed.out == chat
+    assert re.findall(r"\[(\d+) prompt", printed.err) == ["9", "9"]
+
+
+@pytest.mark.parametrize(
+    ("launcher", "flags"),
+    [
+        ([], ["--ranks", "2"]),
+        (["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader", "-n", "2"], []),
+    ],
+    ids=["own", "mpirun"],
+)
+def test_ranks_chat_and_only_the_first_prints(folder, chat, launcher, flags):
+    command = [*launcher, sys.executable, "-m", "qfuse", "generate", folder, *FLAGS, *flags]
+    done = subprocess.run(command, input="Hello\nMore\n", capture_output=True, text=True, timeout=180, env=os.environ)
+    assert (done.returncode, done.stdout) == (0, chat), done.stderr
+    assert done.stderr.count("the largest of 2 ranks") == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["x" * 70], "makes 74 tokens in all, but this model takes 1 to 63"),
+        (["caf\udce9"], "not UTF-8"),
+        (["Hi", "--scheme", "int3"], "--scheme is 'int3'"),
+        (["Hi", "--ranks", "0"], "--ranks is 0"),
+        (["Hi", "--max-new-tokens", "0"], "--max-new-tokens is 0"),
+        (["Hi", "--temperature", "nan"], "--temperature is nan"),
+    ],
+)
+def test_a_bad_argument_is_named(folder, capfd, flags, words):
+    assert main(["generate", str(folder), *flags]) == 1
+    assert words in capfd.readouterr().err
+
+
+def test_ranks_must_be_the_launchers(folder, monkeypatch, capfd):
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "3")
+    assert main(["generate", str(folder), "Hi", "--ranks", "2"]) == 1
+    assert "mpirun has started 3" in capfd.readouterr().err
