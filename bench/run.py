@@ -26,6 +26,7 @@ def programs(build: Path, threads: int) -> Iterator[tuple[list[str], dict[str, s
     if platform.machine() == "x86_64":
         yield [kernels, "avx2"], {**shared, "QFUSE_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
     yield [sys.executable, str(Path(__file__).with_name("peers.py")), "--lines", f"--threads={threads}", "--"], shared
+    yield [sys.executable, str(Path(__file__).with_name("models.py")), "--lines", f"--threads={threads}", "--"], {}
     alone = {"OMP_NUM_THREADS": "1"}
     yield ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "2", ranks, "host"], alone
     yield [str(Path(__file__).with_name("link.sh")), ranks, "link"], alone
@@ -53,8 +54,16 @@ def cells(row: Row) -> tuple[str, ...]:
 
 
 def table(rows: list[Row]) -> str:
-    """In Markdown, with the columns aligned."""
-    lines = [HEADER, *map(cells, rows)]
+    """In Markdown. A second one follows for the rows that say where their time goes."""
+    text = aligned([HEADER, *map(cells, rows)])
+    split = [row for row in rows if "parts" in row]
+    if not split:
+        return text
+    times = [(row["case"], *map(duration, row["parts"].values())) for row in split]
+    return text + "\n\n" + aligned([("Where a token's time goes", *split[0]["parts"]), *times])
+
+
+def aligned(lines: list[tuple[str, ...]]) -> str:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, tuple("-" * width for width in widths))
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)

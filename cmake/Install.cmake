@@ -7,7 +7,7 @@ foreach(optional qfuse_mpi qfuse_cuda)
     install(TARGETS ${optional} LIBRARY DESTINATION lib)
   endif()
 endforeach()
-install(DIRECTORY include/qfuse DESTINATION include)
+install(DIRECTORY include/qfuse DESTINATION include PATTERN detail EXCLUDE)
 
 install(EXPORT qfuse NAMESPACE qfuse:: FILE qfuse-config.cmake DESTINATION lib/cmake/qfuse)
 write_basic_package_version_file(qfuse-config-version.cmake COMPATIBILITY AnyNewerVersion)

@@ -7,6 +7,7 @@
 #include "qfuse/communicator.h"
 #include "qfuse/context.h"
 #include "qfuse/error.h"
+#include "qfuse/fused.h"
 #include "qfuse/info.h"
 #include "qfuse/linear.h"
 #include "qfuse/norm.h"

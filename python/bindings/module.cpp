@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "contexts.h"
+#include "decoder.h"
 #include "gil.h"
 #include "qfuse/qfuse.h"
 #include "ranks.h"
@@ -101,6 +102,51 @@ void run_norm(Any x, Any residual, Any gamma, Any beta, Any bias, Any smoothing,
   compute(x, inputs.x, [&](Context& context) { add_norm_quant(context, inputs, outputs, options); });
 }
 
+LinearInput linear_input_of(Any x) {
+  if (nb::isinstance<nb::tuple>(x)) return quantized_of(x, "x.codes", "x.scales");
+  return view_of(x, "x");
+}
+
+LinearWeight linear_weight_of(Any weight) {
+  if (nb::isinstance<Packed>(weight)) return nb::cast<const Packed&>(weight);
+  return quantized_of(weight, "weight.codes", "weight.scales");
+}
+
+void run_linear_act(Any x, Any weight, Any result, uint8_t activation, Any bias) {
+  expect_untraced(codes_in(result));
+  const LinearInput input = linear_input_of(x);
+  const LinearWeight weights = linear_weight_of(weight);
+  const Quantized target = quantized_of(result, "result.codes", "result.scales");
+  const LinearActOptions options{static_cast<Activation>(activation), view_or_none(bias, "bias")};
+  compute(codes_in(result), target.codes,
+          [&](Context& context) { linear_act_quant(context, input, weights, target, options); });
+}
+
+void run_linear_norm(Any x, Any weight, Any gamma, Any beta, Any residual, Any bias, Any result, Any sum, uint8_t norm,
+                     Any epsilon, Any comm, uint8_t exchange, Any partial_scales, Any sum_scales, bool split_rows) {
+  expect_untraced(sum);
+  const auto group = communicator_of(comm);
+  const LinearNormInputs inputs{
+      linear_input_of(x),         linear_weight_of(weight),           view_of(gamma, "gamma"),
+      view_or_none(beta, "beta"), view_or_none(residual, "residual"), view_or_none(bias, "bias")};
+  const LinearNormOutputs outputs{quantized_of(result, "quantized.codes", "quantized.scales"), view_of(sum, "sum")};
+  const LinearNormOptions options{.norm = static_cast<Norm>(norm),
+                                  .epsilon = real_of(epsilon, "epsilon"),
+                                  .comm = group.get(),
+                                  .exchange = static_cast<Exchange>(exchange),
+                                  .exchange_scales = exchange_scales_of(partial_scales, sum_scales),
+                                  .split_rows = split_rows};
+  compute(sum, outputs.quantized.codes,
+          [&](Context& context) { linear_add_norm_quant(context, inputs, outputs, options); });
+}
+
+auto rows_of_rank(Any rows, int rank, int ranks) {
+  int64_t count = 0;
+  if (!nb::try_cast(rows, count)) refuse_kind("rows", rows, "an integer");
+  const RowRange own = own_rows(count, rank, ranks);
+  return std::tuple(own.first, own.first + own.count);
+}
+
 void run_all_reduce(Any comm, Any input, Any output, uint8_t exchange, Any partial_scales, Any sum_scales) {
   expect_untraced(output);
   const auto group = communicator_of(comm);
@@ -156,6 +202,7 @@ NB_MODULE(_native, module) {
   nb::class_<Packed>(module, "Packed").def("bytes", &Packed::bytes);
   define_tables(module);
   define_ranks(module);
+  define_decoder(module);
 
   module.def("empty_numpy", empty_numpy);
   define(module, "mark_written", mark_written);
@@ -165,6 +212,9 @@ NB_MODULE(_native, module) {
   define(module, "pack", run_pack);
   define(module, "linear", run_linear);
   define(module, "add_norm_quant", run_norm);
+  define(module, "linear_act_quant", run_linear_act);
+  define(module, "linear_add_norm_quant", run_linear_norm);
+  define(module, "own_rows", rows_of_rank);
   define(module, "all_reduce", run_all_reduce);
   define(module, "calibrate", run_calibration);
 

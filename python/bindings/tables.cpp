@@ -51,6 +51,13 @@ nb::dict schemes() {
   return all;
 }
 
+nb::dict activations() {
+  nb::dict all;
+  for (const ActivationFacts& facts : kActivations)
+    all[nb::cast(facts.name)] = nb::make_tuple(static_cast<int>(facts.activation), facts.gated);
+  return all;
+}
+
 std::string_view scales_dtype(uint8_t code_type, uint8_t granularity) {
   return stored_name(
       facts_of(static_cast<Granularity>(granularity))->written_scale_type(static_cast<DataType>(code_type)));
@@ -76,6 +83,7 @@ void define_tables(nb::module_& module) {
   module.attr("CODE_TYPES") = code_types();
   module.attr("GRANULARITIES") = granularities();
   module.attr("SCHEMES") = schemes();
+  module.attr("ACTIVATIONS") = activations();
   module.attr("EXCHANGES") =
       numbers_of<Exchange>({{"plain", Exchange::plain}, {"int8", Exchange::int8}, {"fp8", Exchange::fp8}});
   module.attr("NORMS") = numbers_of<Norm>({{"layer", Norm::layer}, {"rms", Norm::rms}});

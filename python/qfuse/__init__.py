@@ -7,6 +7,7 @@ from qfuse import _native
 from qfuse._calibration import Clipping, calibrate, count_clipping
 from qfuse._communicator import Communicator, ExchangeScales
 from qfuse._errors import ArgumentError, Error, RankError
+from qfuse._fused import linear_act_quant, linear_add_norm_quant, own_rows
 from qfuse._launch import run_ranks
 from qfuse._operators import add_norm_quant, add_norm_quant_static, all_reduce, linear
 from qfuse._quantized import Packed, Quantized, quantize
@@ -32,6 +33,9 @@ __all__ = [
     "count_clipping",
     "info",
     "linear",
+    "linear_act_quant",
+    "linear_add_norm_quant",
+    "own_rows",
     "quantize",
     "run_ranks",
     "set_threads",

@@ -10,6 +10,8 @@ CODE_TYPES: dict[str, tuple[int, int, str, str, bool]]
 GRANULARITIES: dict[str, tuple[int, int]]
 # For the weights and for their activations: the code type, the granularity, and whether scales are rounded up.
 SCHEMES: dict[str, tuple[tuple[str, str, bool], tuple[str, str, bool]]]
+# Its number, and whether it has a gate.
+ACTIVATIONS: dict[str, tuple[int, bool]]
 EXCHANGES: dict[str, int]
 NORMS: dict[str, int]
 
@@ -18,6 +20,8 @@ def scales_shape(shape: tuple[int, ...], granularity: int, /) -> tuple[int, ...]
 
 class Packed:
     def bytes(self) -> int: ...
+
+class Decoder: ...
 
 class Communicator:
     def rank(self) -> int: ...
@@ -62,6 +66,41 @@ def add_norm_quant(
     total: Any,
     norm: int,
     epsilon: float,
+    /,
+) -> None: ...
+def linear_act_quant(x: Any, weight: Parts | Packed, result: Parts, activation: int, bias: Any, /) -> None: ...
+def linear_add_norm_quant(
+    x: Any,
+    weight: Parts | Packed,
+    gamma: Any,
+    beta: Any,
+    residual: Any,
+    bias: Any,
+    result: Parts,
+    total: Any,
+    norm: int,
+    epsilon: float,
+    comm: Communicator | None,
+    exchange: int,
+    partial_scales: Any,
+    sum_scales: Any,
+    split_rows: bool,
+    /,
+) -> None: ...
+def own_rows(rows: int, rank: int, ranks: int, /) -> tuple[int, int]: ...
+def run_head(
+    x: Any, rest: Any, channels: Any, channel_weights: Any, logits: Any, first: int, comm: Communicator | None, /
+) -> None: ...
+def fingerprint(tensors: list[Any], /) -> int: ...
+def make_decoder(blocks: list[Any], final_norm: Any, like: Any, /) -> Decoder: ...
+def run_decoder(
+    decoder: Decoder,
+    hidden: Any,
+    caches: list[Any],
+    choices: list[int],
+    masks: list[Any],
+    rotations: list[Any],
+    comm: Communicator | None,
     /,
 ) -> None: ...
 def all_reduce(

@@ -213,6 +213,12 @@ def allocate(like: Array, name: str, form: Form) -> Quantized:
     return wrap(like.new_empty(*codes, dtype=codes_dtype), like.new_empty(*scales, dtype=scales_dtype), form, dtype)
 
 
+def allocate_shaped(like: Array, shape: tuple[int, ...], form: Form, dtype: str) -> Quantized:
+    """Room for a result of this shape, in arrays of the kind of `like`."""
+    codes, scales = _shapes(shape, "the result", form)
+    return wrap(empty(like, codes, form.codes_dtype), empty(like, scales, form.scales_dtype), form, dtype)
+
+
 def quantize_to(values: Array, name: str, form: Form, largest: float | None = None) -> Quantized:
     result = allocate(values, name, form)
     if form.finds_zero_points:

@@ -8,6 +8,7 @@
 #include "core/forks.h"
 #include "core/function_ref.h"
 #include "qfuse/linear.h"
+#include "qfuse/norm.h"
 
 namespace qfuse::detail {
 
@@ -64,5 +65,8 @@ void run_call(Context& context, FunctionRef<void(backend::Engine&)> body);
 
 // The same with an optional communicator, which fails on every rank if anything is thrown.
 void run_call(Context& context, Communicator* comm, FunctionRef<void(backend::Engine&, comm::Communicator*)> body);
+
+// For the calls that have a norm.
+void check_norm_options(const NormOptions& options, NormProblem& problem);
 
 }  // namespace qfuse::api

@@ -42,10 +42,7 @@ class NormRules {
   }
 
   const NormProblem& finish(const NormOutputs& outputs, const NormOptions& options) {
-    require(options.norm <= Norm::rms, "norm is ", static_cast<int>(options.norm), ", but must be layer or rms");
-    problem_.subtract_mean = options.norm == Norm::layer;
-    problem_.epsilon = static_cast<float>(options.epsilon);
-    require(problem_.epsilon > 0, "epsilon is ", options.epsilon, ", but must be above 0 as a float");
+    api::check_norm_options(options, problem_);
     require(outputs.quantized || outputs.static_quantized,
             "neither quantized nor static_quantized is given, but one of them is needed");
     require(outputs.quantized || !smoothing_, "smoothing is given, but only dynamic quantization takes it");
@@ -81,15 +78,7 @@ class NormRules {
 
   void take(const api::QuantizedArgument& result, const Argument& sum) {
     gamma_.expect_rank(1, 1, " for dynamic quantization");
-    require(!result.zero_points, "quantized.codes has type ", result.codes.type(),
-            ", but that is for weights; their activations are int8 with granularity block_1x32");
-    if (facts_of(result.granularity)->format.rows != 1) {
-      GranularitySet by_row;
-      for (const GranularityFacts& facts : kGranularities) {
-        if (facts.format.rows == 1) by_row = by_row | facts.granularity;
-      }
-      refuse("quantized has granularity ", result.granularity, ", but must have ", listed(by_row));
-    }
+    result.expect_tokens();
     result.codes.expect_shape({x_.shape()}, kAsX);
     expect_apart(result.codes, sum);
     expect_apart(result.scales, sum);
@@ -134,6 +123,13 @@ class NormRules {
 };
 
 }  // namespace
+
+void api::check_norm_options(const NormOptions& options, NormProblem& problem) {
+  require(options.norm <= Norm::rms, "norm is ", static_cast<int>(options.norm), ", but must be layer or rms");
+  problem.subtract_mean = options.norm == Norm::layer;
+  problem.epsilon = static_cast<float>(options.epsilon);
+  require(problem.epsilon > 0, "epsilon is ", options.epsilon, ", but must be above 0 as a float");
+}
 
 void add_norm_quant(Context& context, const NormInputs& inputs, const NormOutputs& outputs,
                     const NormOptions& options) {

@@ -120,7 +120,8 @@ void expect_partners(std::optional<Scheme> x, Scheme weight) {
 }
 
 QuantizedArgument::QuantizedArgument(Device device, const Quantized& quantized, const QuantizedNames& names, Use use)
-    : granularity(quantized.granularity),
+    : name(names.whole),
+      granularity(quantized.granularity),
       codes(device, quantized.codes, names.codes, kCodeTypes, "", use),
       scales(device, quantized.scales, names.scales, scale_types(known(names.whole, granularity), codes.type(), use),
              " for its granularity", use),
@@ -166,6 +167,18 @@ void QuantizedArgument::check_scales(const QuantizedNames& names, Use use) const
   if (!format.grouped()) other.push_back(1);
   if (scales.shape() == other) return;
   scales.expect_shape({wanted, other}, cat(" for codes of shape ", codes.shape(), " with granularity ", granularity));
+}
+
+void QuantizedArgument::expect_tokens() const {
+  require(!zero_points, codes.name(), " has type ", codes.type(),
+          ", but that is for weights; their activations are int8 with granularity block_1x32");
+  if (facts_of(granularity)->format.rows != 1) {
+    GranularitySet by_row;
+    for (const GranularityFacts& facts : kGranularities) {
+      if (facts.format.rows == 1) by_row = by_row | facts.granularity;
+    }
+    refuse(name, " has granularity ", granularity, ", but must have ", listed(by_row));
+  }
 }
 
 QuantizedMatrix QuantizedArgument::matrix() const {

@@ -21,7 +21,10 @@ struct QuantizedArgument {
   [[nodiscard]] Matrix zero_point_matrix() const;
   // For an output.
   void expect_apart_from(const Argument& other) const;
+  // For an output that is written a row at a time.
+  void expect_tokens() const;
 
+  std::string_view name;
   Granularity granularity;
   Argument codes;
   Argument scales;

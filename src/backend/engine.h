@@ -20,8 +20,7 @@
 #include "core/error.h"
 #include "exchange/collectives.h"
 #include "problem/conversions.h"
-#include "problem/matmul.h"
-#include "problem/norm.h"
+#include "problem/decoder.h"
 #include "qfuse/calibration.h"
 
 namespace qfuse::backend {
@@ -94,6 +93,16 @@ class Engine : public Interface {
   virtual Plan<exchange::CollectiveProblem> plan(const exchange::CollectiveProblem& problem,
                                                  comm::Communicator& communicator) = 0;
 
+  // A back end may lack these.
+  virtual Plan<MatmulActivationProblem> plan(const MatmulActivationProblem& /*problem*/) { lacks("linear_act_quant"); }
+  virtual Plan<MatmulNormProblem> plan(const MatmulNormProblem& /*problem*/, comm::Communicator* /*communicator*/) {
+    lacks("linear_add_norm_quant");
+  }
+  virtual Plan<HeadProblem> plan(const HeadProblem& /*problem*/) { lacks("a model's native head"); }
+  virtual Plan<DecoderProblem> plan(const DecoderProblem& /*problem*/, comm::Communicator* /*communicator*/) {
+    lacks("a model's native step");
+  }
+
   // Makes room for a plan's scratch, and keeps it. Plans share that memory, as they run one after the other.
   virtual void reserve(int64_t scratch_bytes) = 0;
   virtual void wait() = 0;
@@ -133,6 +142,10 @@ class Engine : public Interface {
 
  protected:
   explicit Engine(Device device, bool waits = true) : device_(device), waits_(waits) {}
+
+  [[noreturn]] void lacks(std::string_view name) const {
+    refuse("the device is ", device_, ", but for ", name, " it must be the CPU");
+  }
 
  private:
   Device device_;

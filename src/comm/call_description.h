@@ -7,7 +7,31 @@
 
 namespace qfuse::comm {
 
-enum class Operation : uint8_t { matmul, all_reduce, reduce_scatter, all_gather, all_to_all, broadcast, barrier };
+enum class Operation : uint8_t {
+  matmul,
+  all_reduce,
+  reduce_scatter,
+  all_gather,
+  all_to_all,
+  broadcast,
+  barrier,
+  matmul_norm
+};
+
+// Where each rank normalizes its own rows and sends their codes to the others.
+struct NormDescription {
+  uint32_t epsilon_bits = 0;
+  uint16_t group_depth = 0;
+  DataType codes = DataType::int8;
+  DataType scales = DataType::float32;
+  bool rounds_up = false;
+  bool rotated = false;
+  bool subtracts_mean = false;
+  bool has_residual = false;
+  uint32_t unused = 0;
+
+  friend bool operator==(const NormDescription&, const NormDescription&) = default;
+};
 
 struct CallDescription {
   Operation operation = Operation::barrier;
@@ -19,6 +43,7 @@ struct CallDescription {
   int64_t rows = 1;
   int64_t columns = 0;  // the count of a plain collective
   uint64_t scales_hash = 0;
+  NormDescription norm{};
   uint64_t sequence = 0;  // filled in by the communicator
 
   friend bool operator==(const CallDescription&, const CallDescription&) = default;

@@ -11,6 +11,7 @@ namespace qfuse {
 class FlatAxes {
  public:
   FlatAxes() = default;
+  explicit constexpr FlatAxes(int64_t stride) : inner_stride_(stride) {}
   FlatAxes(const Dims& shape, const Dims& strides);
 
   [[nodiscard]] constexpr int64_t offset(int64_t index) const {
@@ -34,9 +35,9 @@ class FlatAxes {
     return offset + index * strides_[0];
   }
 
+  int64_t inner_stride_ = 1;
   Dims shape_;
   Dims strides_;
-  int64_t inner_stride_ = 1;
 };
 
 // A default Matrix stands for an optional tensor that was not given.
@@ -45,16 +46,25 @@ class Matrix {
   Matrix() = default;
   // The last `column_axes` axes make the columns, and the others the rows. Without others, every row is the same.
   Matrix(const View& view, int column_axes);
+  // Dense rows that lie `pitch` elements apart.
+  static Matrix of_rows(const void* data, DataType type, int64_t pitch) { return {data, type, FlatAxes(pitch)}; }
+
+  // The same memory, with its rows numbered from another. Row `row` becomes row 0; it may be negative.
+  [[nodiscard]] constexpr Matrix from_row(int64_t row) const {
+    Matrix moved = *this;
+    if (data_ != nullptr) moved.first_row_ += row;
+    return moved;
+  }
 
   constexpr explicit operator bool() const { return data_ != nullptr; }
-  [[nodiscard]] constexpr std::byte* data() const { return data_; }
+  [[nodiscard]] constexpr std::byte* data() const { return first_row_ == 0 ? data_ : at(0, 0); }
   [[nodiscard]] constexpr DataType type() const { return type_; }
   [[nodiscard]] constexpr bool dense_rows() const { return columns_.dense(); }
   // True if the rows are dense and lie pitch() elements apart.
   [[nodiscard]] constexpr bool pitched() const { return dense_rows() && rows_.regular(); }
   [[nodiscard]] constexpr int64_t pitch() const { return rows_.inner_stride(); }
   [[nodiscard]] constexpr std::byte* at(int64_t row, int64_t column) const {
-    return data_ + ((rows_.offset(row) + columns_.offset(column)) * bits_ >> 3);
+    return data_ + ((rows_.offset(first_row_ + row) + columns_.offset(column)) * bits_ >> 3);
   }
 
   // Some columns of a row, dense. Null for an absent tensor.
@@ -73,12 +83,16 @@ class Matrix {
   }
 
  private:
+  constexpr Matrix(const void* data, DataType type, const FlatAxes& rows)
+      : data_(static_cast<std::byte*>(const_cast<void*>(data))), type_(type), bits_(bits_of(type)), rows_(rows) {}
+
   enum class Direction { gather, scatter };
   void copy(int64_t row, Range columns, std::byte* dense, Direction direction) const;
 
   std::byte* data_ = nullptr;
   DataType type_ = DataType::float32;
   int bits_ = 32;
+  int64_t first_row_ = 0;
   FlatAxes rows_;
   FlatAxes columns_;
 };

@@ -45,7 +45,11 @@ class Engine final : public backend::Engine {
   Plan<DequantizeProblem> plan(const DequantizeProblem& problem) override;
   Plan<ScalePackingProblem> plan(const ScalePackingProblem& problem) override;
   Plan<NzConversionProblem> plan(const NzConversionProblem& problem) override;
-  // These three are in plans.cpp.
+  // These are in plans.cpp.
+  Plan<MatmulActivationProblem> plan(const MatmulActivationProblem& problem) override;
+  Plan<MatmulNormProblem> plan(const MatmulNormProblem& problem, comm::Communicator* communicator) override;
+  Plan<HeadProblem> plan(const HeadProblem& problem) override;
+  Plan<DecoderProblem> plan(const DecoderProblem& problem, comm::Communicator* communicator) override;
   Plan<MatmulProblem> plan(const MatmulProblem& problem, comm::Communicator* communicator) override;
   Plan<AllReduceProblem> plan(const AllReduceProblem& problem, comm::Communicator& communicator) override;
   Plan<exchange::CollectiveProblem> plan(const exchange::CollectiveProblem& problem,

@@ -18,6 +18,7 @@ class Context {
   void set_threads(int threads) { threads_ = threads; }
 
   void run(int threads, int64_t count, ThreadPool::Task task) { pool_.run(threads, count, task); }
+  void keep_threads_for(FunctionRef<void()> body) { pool_.keep_threads_for(threads_, body); }
 
   // Calls `task(share, worker)` on shares of a range whose items are streamed through, each being `item_bytes` long.
   template <typename Task>
@@ -32,15 +33,16 @@ class Context {
   }
 
   // Memory that all threads of one call share. It is kept between calls, to spare them the page faults.
-  std::byte* shared_scratch(int64_t bytes) {
-    shared_scratch_.reserve(bytes);
-    return expose(shared_scratch_, bytes);
-  }
+  std::byte* shared_scratch(int64_t bytes) { return shared_scratch_.bytes(bytes); }
+
+  // The same, for a fused call's floats between its two steps, while a product uses the other.
+  std::byte* intermediate_scratch(int64_t bytes) { return intermediate_scratch_.bytes(bytes); }
 
  private:
   const Kernels& kernels_;
   int threads_;
-  Buffer shared_scratch_;
+  Room shared_scratch_;
+  Room intermediate_scratch_;
   ThreadPool pool_;
 };
 

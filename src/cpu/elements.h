@@ -13,4 +13,9 @@ void read_floats(const Kernels& kernels, const Matrix& matrix, int64_t row, Rang
 // For a layer's float types.
 void write_floats(const Kernels& kernels, const Matrix& matrix, int64_t row, Range columns, const float* values);
 
+// Starts to fetch memory that is about to be read. GCC drops a call that only prefetches, so this is always inlined.
+[[gnu::always_inline]] inline void fetch_now(const std::byte* start, int64_t bytes) {
+  for (int64_t byte = 0; byte < bytes; byte += kCacheLine) fetch_into_l2(start + byte);
+}
+
 }  // namespace qfuse::cpu

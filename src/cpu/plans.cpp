@@ -1,113 +1,16 @@
-// The CPU's plans for the operators that may involve other ranks: matmul, all-reduce and the plain collectives.
+// The CPU's plans for the matmuls, the all-reduce and the plain collectives.
 #include <cassert>
 #include <cstring>
 
 #include "cpu/backend.h"
+#include "cpu/decoder/decoder.h"
 #include "cpu/elements.h"
-#include "cpu/exchange/steps.h"
-#include "cpu/matmul/product.h"
+#include "cpu/fused/matmul_activation.h"
+#include "cpu/fused/matmul_norm.h"
+#include "cpu/matmul_plan.h"
 
 namespace qfuse::cpu {
 namespace {
-
-// The rows that a product hands over are short runs far apart, which the hardware does not fetch ahead.
-constexpr int64_t kRowsAhead = 8;
-
-void fetch_to_write(const std::byte* start, int64_t bytes) {
-  for (int64_t offset = 0; offset < bytes; offset += kCacheLine) __builtin_prefetch(start + offset, 1);
-}
-
-// A rank's part of a slot holds whole pieces.
-exchange::Schedule schedule_for(const ExchangeProblem& problem, const comm::Communicator& communicator) {
-  const int ranks = communicator.size();
-  return {problem, ranks, communicator.part_bytes() / exchange::piece_bytes(problem) * ranks};
-}
-
-comm::CallDescription with_scales(comm::CallDescription call, const ExchangeProblem& problem) {
-  call.scales_hash = exchange::hash_of_scales(problem);
-  return call;
-}
-
-class MatmulPlan {
- public:
-  MatmulPlan(Context& context, const MatmulProblem& problem, comm::Communicator* communicator)
-      : context_(&context),
-        communicator_(communicator),
-        call_(exchange::describe(problem)),
-        kernel_(&kernel_for(context.kernels(), problem.product)),
-        epilogue_(context.kernels(), problem.epilogue, problem.product.m * problem.product.n) {
-    const int ranks = communicator == nullptr ? 1 : communicator->size();
-    assert(problem.exchange.has_value() == needs_exchange(call_.exchange, ranks));
-    if (!problem.exchange) return;
-    codec_ = codec_kernels(context.kernels(), *problem.exchange);
-    if (ranks > 1) schedule_ = schedule_for(*problem.exchange, *communicator);
-  }
-
-  [[nodiscard]] int64_t scratch_bytes(const ProductProblem& product) const {
-    const bool chunked = schedule_ && schedule_->chunks().count() > 0;
-    return Product::scratch_bytes(*context_, product, *kernel_,
-                                  chunked ? schedule_->chunks()[0].rows.size() : product.m);
-  }
-
-  void operator()(const MatmulProblem& problem) const {
-    assert(exchange::describe(problem) == call_ && &kernel_for(context_->kernels(), problem.product) == kernel_);
-    if (communicator_ == nullptr) return run_alone(problem);
-    // Even a group of one runs the call, since it may have failed.
-    communicator_->run(problem.exchange ? with_scales(call_, *problem.exchange) : call_, [&](comm::Call& call) {
-      if (!problem.exchange || !schedule_) return run_alone(problem);
-      run_with_peers(problem, *problem.exchange, *schedule_, call);
-    });
-  }
-
- private:
-  // Each run of the product goes to the output while it is in the cache, through any exchange's rounding.
-  void run_alone(const MatmulProblem& problem) const {
-    const Matrix& output = problem.epilogue.output;
-    const auto finish = [&](int64_t row, Range columns, const float* values, const Worker& worker) {
-      if (output.dense_rows() && row + kRowsAhead < problem.product.m)
-        fetch_to_write(output.at(row + kRowsAhead, columns.begin), bytes_of(output.type(), columns.size()));
-      auto& scratch = worker.sink_scratch<RunScratch>();
-      const std::byte* const addend = problem.addend.read(row, columns, scratch.addend.data());
-      if (!problem.exchange) return epilogue_.from_product(problem.epilogue, row, columns, values, addend, scratch);
-      const Codec codec(codec_, *problem.exchange);
-      codec.encode(columns, values, addend, scratch.wire.data(), scratch);
-      const std::array<const std::byte*, 1> runs{scratch.wire.data()};
-      Receiver{codec, epilogue_, problem.epilogue}.sum_and_decode(row, columns, runs, scratch);
-    };
-    Product(*context_, problem.product, *kernel_).compute({0, problem.product.m}, {0, problem.product.n}, finish, [] {
-    });
-  }
-
-  // Each run of the product is encoded straight into the transport's slot.
-  void run_with_peers(const MatmulProblem& problem, const ExchangeProblem& sum, const exchange::Schedule& schedule,
-                      comm::Call& call) const {
-    Product product(*context_, problem.product, *kernel_);
-    const Codec codec(codec_, sum);
-    const int64_t piece_bytes = codec.piece_bytes();
-    const auto encode = [&](const Chunk& chunk, Range /*kept*/, std::byte* wire) {
-      const auto encode_run = [&](int64_t row, Range columns, const float* values, const Worker& worker) {
-        const auto place = [&](int64_t of_row) { return wire + chunk.piece_at(of_row, columns.begin) * piece_bytes; };
-        if (row + kRowsAhead < chunk.rows.end)
-          fetch_to_write(place(row + kRowsAhead), columns.size() * piece_bytes / kPieceColumns);
-        auto& scratch = worker.sink_scratch<RunScratch>();
-        codec.encode(columns, values, problem.addend.read(row, columns, scratch.addend.data()), place(row), scratch);
-      };
-      product.compute(chunk.rows, chunk.columns, encode_run, [&] { call.poll(); });
-    };
-    const Receiver receiver{codec, epilogue_, problem.epilogue};
-    ExchangeSteps steps(*context_, call, receiver, encode);
-    TransportChannel channel(*context_, call);
-    schedule.run(channel, steps);
-  }
-
-  Context* context_;
-  comm::Communicator* communicator_;
-  comm::CallDescription call_;
-  const MatmulKernel* kernel_;
-  EpiloguePlan epilogue_;
-  CodecKernels codec_{};
-  std::optional<exchange::Schedule> schedule_;  // only with other ranks
-};
 
 class AllReducePlan {
  public:
@@ -167,9 +70,33 @@ class AllReducePlan {
 
 }  // namespace
 
+void all_reduce(Context& context, const AllReduceProblem& problem, comm::Communicator& communicator) {
+  AllReducePlan(context, problem, communicator)(problem);
+}
+
 Engine::Plan<MatmulProblem> Engine::plan(const MatmulProblem& problem, comm::Communicator* communicator) {
   const MatmulPlan steps(context_, problem, communicator);
   return {*this, steps.scratch_bytes(problem.product), steps};
+}
+
+// These make their choices as they go, with those of the steps that they join.
+
+Engine::Plan<MatmulActivationProblem> Engine::plan(const MatmulActivationProblem& /*problem*/) {
+  return {*this, 0, [this](const MatmulActivationProblem& problem) { matmul_activation(context_, problem); }};
+}
+
+Engine::Plan<MatmulNormProblem> Engine::plan(const MatmulNormProblem& /*problem*/, comm::Communicator* communicator) {
+  return {*this, 0,
+          [this, communicator](const MatmulNormProblem& problem) { matmul_norm(context_, problem, communicator); }};
+}
+
+Engine::Plan<DecoderProblem> Engine::plan(const DecoderProblem& /*problem*/, comm::Communicator* communicator) {
+  return {*this, 0,
+          [this, communicator](const DecoderProblem& problem) { run_decoder(context_, problem, communicator); }};
+}
+
+Engine::Plan<HeadProblem> Engine::plan(const HeadProblem& /*problem*/) {
+  return {*this, 0, [this](const HeadProblem& problem) { run_head(context_, problem); }};
 }
 
 Engine::Plan<AllReduceProblem> Engine::plan(const AllReduceProblem& problem, comm::Communicator& communicator) {

@@ -31,6 +31,19 @@ inline std::byte* expose(const Buffer& buffer, int64_t bytes) {
   return buffer.data();
 }
 
+// Memory that grows to the largest size asked of it. Growing discards the contents.
+class Room {
+ public:
+  std::byte* bytes(int64_t count) {
+    buffer_.reserve(count);
+    return expose(buffer_, count);
+  }
+  float* floats(int64_t count) { return reinterpret_cast<float*>(bytes(count * int64_t{sizeof(float)})); }
+
+ private:
+  Buffer buffer_;
+};
+
 // An array without initial values. The gap after it also keeps like arrays out of the same cache sets.
 template <typename T, int64_t kCount, int kGapLines = 1>
 class alignas(kCacheLine) ScratchArray : public std::array<T, kCount> {
@@ -63,7 +76,7 @@ class Worker {
   }
 
  private:
-  static constexpr int64_t kScratchBytes = kMiB;
+  static constexpr int64_t kScratchBytes = 1280 * kKiB;
   static constexpr int64_t kSinkScratchBytes = 128 * kKiB;
 
   bool is_caller_;

@@ -31,8 +31,9 @@ void ThreadPool::run(int threads, int64_t count, Task task) {
   threads_ = threads;
   unfinished_ = count;
   unclaimed_ = count;
-  if (lender_) {
-    run_on_lent_threads(threads);
+  if (lender_ && !keeps_lent_) {
+    borrow(
+        threads, [this] { lead(); }, [this](int /*number*/, const Worker& worker) { work(worker); });
   } else {
     started_.notify();
     lead();
@@ -41,17 +42,40 @@ void ThreadPool::run(int threads, int64_t count, Task task) {
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
-void ThreadPool::run_on_lent_threads(int threads) {
+void ThreadPool::keep_threads_for(int threads, FunctionRef<void()> body) {
+  if (!lender_ || threads <= 1) return body();
+  while (std::ssize(lent_) + 1 < threads) lent_.emplace_back(false);
+  std::exception_ptr failure;
+  const auto leading = [&] {
+    if (stopping_) return;
+    keeps_lent_ = true;
+    try {
+      body();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    keeps_lent_ = false;
+    stopping_ = true;
+    started_.notify();
+  };
+  borrow(threads, leading, [this](int number, const Worker& worker) { help(number, worker); });
+  stopping_ = false;
+  if (failure) std::rethrow_exception(failure);
+}
+
+void ThreadPool::borrow(int threads, FunctionRef<void()> leading, FunctionRef<void(int, const Worker&)> helping) {
   struct {
     std::thread::id caller;
     std::atomic<int> places;
-  } team{std::this_thread::get_id(), threads - 1};
+    FunctionRef<void()> leading;
+    FunctionRef<void(int, const Worker&)> helping;
+  } team{std::this_thread::get_id(), threads - 1, leading, helping};
   lender_(threads, [this, &team] {
     const DefaultFloatModes modes;
-    if (std::this_thread::get_id() == team.caller) return lead();
-    if (const int place = --team.places; place >= 0) work(lent_[place]);
+    if (std::this_thread::get_id() == team.caller) return team.leading();
+    if (const int place = --team.places; place >= 0) team.helping(place + 1, lent_[place]);
   });
-  lead();  // In case the lender ran nothing.
+  leading();  // In case the lender ran nothing.
 }
 
 void ThreadPool::lead() {

@@ -29,8 +29,12 @@ class ThreadPool {
   // Only a task on the calling thread may throw. Then no more tasks start, and those under way finish first.
   void run(int threads, int64_t count, Task task);
 
+  // Calls `body`, whose many short runs then share one wake-up of lent threads.
+  void keep_threads_for(int threads, FunctionRef<void()> body);
+
  private:
-  void run_on_lent_threads(int threads);
+  // The caller gets `leading`, at least once, and up to `threads` - 1 others get `helping`.
+  void borrow(int threads, FunctionRef<void()> leading, FunctionRef<void(int number, const Worker&)> helping);
   void help(int number, const Worker& worker);
   void lead();
   void work(const Worker& worker);
@@ -38,6 +42,7 @@ class ThreadPool {
   Lender lender_;
   Worker caller_{true};
   std::deque<Worker> lent_;
+  bool keeps_lent_ = false;  // they wait for tasks as helpers do
   std::vector<std::thread> helpers_;
 
   // A successful claim keeps the job alive, so only then may these two be read.

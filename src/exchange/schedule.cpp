@@ -8,8 +8,6 @@
 namespace qfuse::exchange {
 namespace {
 
-// Each chunk's rows read all the weights, so there should be enough of them to repay that.
-constexpr int64_t kGoodChunkRows = 512;
 // Up to this much from all ranks together, a second wait costs more than having every rank do the whole sum.
 constexpr int64_t kMostOneStepBytes = 128 * kKiB;
 

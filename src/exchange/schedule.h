@@ -17,6 +17,9 @@
 
 namespace qfuse::exchange {
 
+// Each chunk's rows read all the weights, so there should be enough of them to repay that.
+constexpr int64_t kGoodChunkRows = 512;
+
 // A result as chunks of at most `most_pieces`. They go across some rows and then on to the next, so that a product
 // prepares those rows' activations once. The first is the largest, and an empty result has none.
 class Chunks {

@@ -43,6 +43,12 @@ struct ProductProblem {
   Matrix column_scales;       // optional; one row
   Matrix row_scales;          // optional; one column
 
+  constexpr void set_activations(const Matrix& codes, const GroupScales& scales) {
+    activations = codes;
+    activation_groups = scales.format.grouped() ? scales : GroupScales{};
+    row_scales = scales.format.grouped() ? Matrix() : scales.values;
+  }
+
   [[nodiscard]] constexpr bool integer_groups() const {
     return activations.type() == DataType::int8 && activation_groups.format.grouped();
   }

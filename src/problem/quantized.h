@@ -61,6 +61,14 @@ struct QuantizedMatrix {
   // For a quantizer.
   bool ceil = false;  // MX scales are rounded up
   float top = 127;    // a float scale takes its group's largest size to this; for int4, 0 asks for the search
+
+  // As in Matrix, where no scale covers more than a row.
+  [[nodiscard]] constexpr QuantizedMatrix from_row(int64_t row) const {
+    QuantizedMatrix moved = *this;
+    moved.codes = codes.from_row(row);
+    moved.scales.values = scales.values.from_row(row);
+    return moved;
+  }
 };
 
 // From values to codes and scales, and below that the way back.

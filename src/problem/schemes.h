@@ -1,10 +1,11 @@
-// The tables behind the native API's and Python's names: what each granularity means, the named schemes, and which
-// activations go with which weights.
+// The tables behind the native API's and Python's names: what each granularity means, the named schemes and functions,
+// and which activations go with which weights.
 #pragma once
 
 #include "core/text.h"
+#include "problem/activation.h"
 #include "problem/quantized.h"
-#include "qfuse/quantized.h"
+#include "qfuse/fused.h"
 
 namespace qfuse {
 
@@ -73,6 +74,23 @@ inline constexpr auto kSchemes = std::to_array<NamedScheme>({
     {"mxfp8_ceil", Scheme::mxfp8_ceil},
     {"int8_group", Scheme::int8_group},
     {"int4", Scheme::int4},
+});
+
+struct ActivationFacts {
+  Activation activation;
+  std::string_view name;
+  ActivationFunction function;
+  bool gated;
+};
+
+inline constexpr auto kActivations = std::to_array<ActivationFacts>({
+    {Activation::swiglu, "swiglu", ActivationFunction::silu, true},
+    {Activation::geglu, "geglu", ActivationFunction::gelu, true},
+    {Activation::geglu_tanh, "geglu_tanh", ActivationFunction::gelu_tanh, true},
+    {Activation::gelu, "gelu", ActivationFunction::gelu, false},
+    {Activation::gelu_tanh, "gelu_tanh", ActivationFunction::gelu_tanh, false},
+    {Activation::silu, "silu", ActivationFunction::silu, false},
+    {Activation::relu, "relu", ActivationFunction::relu, false},
 });
 
 // Operands that `linear` multiplies. Among the activations' types, bfloat16 stands for plain values without scales.

@@ -35,6 +35,31 @@ TEST(ThreadPool, BorrowsMoreThreadsOrFewerThanItWants) {
   }
 }
 
+TEST(ThreadPool, KeepsLentThreadsForManyRunsAndGivesThemBackAfterAFailure) {
+  for (const int lent : {0, 1, 5}) {
+    int loans = 0;
+    qfuse::cpu::ThreadPool pool([&](int /*threads*/, const std::function<void()>& body) {
+      ++loans;
+      std::vector<std::jthread> others(lent);
+      for (std::jthread& thread : others) thread = std::jthread(body);
+      body();
+    });
+    std::vector<int> runs(100);
+    const auto count = [&] {
+      pool.run(3, std::ssize(runs), [&](int64_t index, const Worker& /*worker*/) { ++runs[index]; });
+    };
+    const auto failing = [&] {
+      for (int round = 0; round < 50; ++round) count();
+      throw std::range_error("stop");
+    };
+    EXPECT_THROW(pool.keep_threads_for(3, failing), std::range_error);
+    pool.keep_threads_for(3, count);
+    count();
+    EXPECT_EQ(runs, std::vector(runs.size(), 52));
+    EXPECT_EQ(loans, 3);
+  }
+}
+
 TEST(ThreadPool, FinishesRunningTasksBeforeItThrows) {
   qfuse::cpu::ThreadPool pool;
   std::atomic<int> running = 0;

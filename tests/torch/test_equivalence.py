@@ -210,6 +210,7 @@ def test_one_model_cannot_serve_two_threads():
     finally:
         refused.set()
         first.join()
+    del model.model.norm.forward
     assert torch.equal(logits(model), expected)
 
 

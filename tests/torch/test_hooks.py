@@ -115,7 +115,8 @@ def test_a_global_hook_sees_every_module():
 @pytest.mark.parametrize("kind", ["gpt2", "llama", "mistral", "qwen2", "qwen3"])
 def test_blocks_stay_fused_after_transformers_has_recorded_outputs(kind, monkeypatch):
     model = convert(model_of(kind))
-    exact = model(TEXTS, output_hidden_states=True).logits
+    exact = logits(model)
+    model(TEXTS, output_hidden_states=True)
     monkeypatch.delattr(_blocks.FusedBlock, "_plain")
     assert torch.equal(logits(model), exact)
 

@@ -41,6 +41,8 @@ class Family:
 
     norm_adds_one: bool = False  # all its norms multiply by 1 + weight
     residual_multiplier: str | None = None  # an attribute of the block
+    rotary: bool | str = True  # whether it has rotary embeddings, or the attention's attribute that says so
+    score_cap: str | None = None  # an attribute of the attention
     same_argument_order: bool = False  # the attention takes the block's positional arguments
 
     @property
@@ -80,6 +82,7 @@ FAMILIES = {
         gated=False,
         activation="mlp.act",
         down="mlp.c_proj",
+        rotary=False,
         same_argument_order=True,
     ),
     "llama": Family(_classes("Llama")),
@@ -89,11 +92,11 @@ FAMILIES = {
     "phi3": Family(
         _classes("Phi3"), qkv=("self_attn.qkv_proj",), gate_up=("mlp.gate_up_proj",), activation="mlp.activation_fn"
     ),
-    "gemma2": _GEMMA2,
+    "gemma2": replace(_GEMMA2, score_cap="attn_logit_softcapping"),
     "gemma3_text": replace(
         _GEMMA2, classes=_classes("Gemma3"), query_norm="self_attn.q_norm", key_norm="self_attn.k_norm"
     ),
-    "smollm3": Family(_classes("SmolLM3")),
+    "smollm3": Family(_classes("SmolLM3"), rotary="use_rope"),
     "granite": Family(_classes("Granite"), residual_multiplier="residual_multiplier"),
 }
 

@@ -38,6 +38,17 @@ def forward_owner(module: nn.Module) -> str | None:
     return None
 
 
+def is_library_function(function: Any) -> bool:
+    """Whether it, and all that it wraps, is PyTorch's or transformers'. They make modules of some functions."""
+    if isinstance(function, nn.Module):
+        return type(function).__module__.startswith(_LIBRARIES)
+    while getattr(function, "__globals__", {}).get("__name__", "").startswith(_LIBRARIES):
+        if not hasattr(function, "__wrapped__"):
+            return True
+        function = function.__wrapped__
+    return False
+
+
 def _only_moves_inputs(module: Any) -> bool:
     """Whether the instance's `forward` is accelerate's hook for a module that stays on one device."""
     hook: Any = getattr(module, "_hf_hook", None)

@@ -9,6 +9,7 @@ from qfuse._errors import ArgumentError
 from qfuse.torch._floats import FloatHooks, check_linear, linear_of, weight_and_bias
 from qfuse.torch._guards import Guarded, watch_gradients
 from qfuse.torch._linear import ColumnParallelLinear
+from qfuse.torch._native_linear import few_logits
 from qfuse.torch._recipes import Recipe
 
 _FLOAT_CHANNELS = 16
@@ -66,6 +67,8 @@ class QuantizedHead(Guarded):
 
     def _logits(self, x: Tensor) -> Tensor:
         watch_gradients(x)
+        if (few := few_logits(self, x)) is not None:
+            return few
         rows = x.detach().flatten(0, -2)
         logits = self.rest.forward(rows.index_fill(1, self._large, 0))
         logits.addmm_(rows.index_select(1, self._large).to(logits.dtype), self._large_weight.to(logits.dtype))

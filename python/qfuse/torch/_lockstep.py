@@ -13,13 +13,15 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 import qfuse
+from qfuse import _native
 from qfuse._communicator import Communicator, abandon
-from qfuse._errors import Error, RankError
+from qfuse._errors import ArgumentError, Error, RankError
 from qfuse.torch import _ops
 from qfuse.torch._library import for_graph, name_of, named, register
 
@@ -46,21 +48,36 @@ def _fail(comm: Communicator, message: str) -> NoReturn:
     raise error
 
 
-def agree(comm: Communicator, doing: str, number: int = 0, detail: str = "") -> list[int]:
-    """Fails the group unless all ranks are `doing` the same. Returns each rank's `number`."""
+def _records(comm: Communicator, doing: str, number: int, words: str) -> list[tuple[bytes, bytes, bytes]]:
     digest = hashlib.blake2b(doing.encode(), digest_size=16).digest()
     table = bytearray(_RECORD.size * comm.size)
-    words = (doing + detail).encode(errors="replace")
-    _RECORD.pack_into(table, _RECORD.size * comm.rank, digest, number.to_bytes(128, "little"), words)
+    own = (digest, number.to_bytes(128, "little"), words.encode(errors="replace"))
+    _RECORD.pack_into(table, _RECORD.size * comm.rank, *own)
     # Each rank adds zeros to the others' records.
-    integers = torch.frombuffer(table, dtype=torch.int64)
+    integers = np.frombuffer(table, np.int64)
     qfuse.all_reduce(integers, comm, out=integers)
-    records = list(_RECORD.iter_unpack(table))
+    return list(_RECORD.iter_unpack(table))
+
+
+def _numbers(comm: Communicator, records: list[tuple[bytes, bytes, bytes]]) -> list[int]:
     for rank, record in enumerate(records):
         if record[0] != records[0][0]:
             first, other = (one[2].rstrip(b"\0").decode(errors="replace") for one in (records[0], record))
             _fail(comm, f"all ranks must make the same call, but rank 0 {first}, and rank {rank} {other}")
     return [int.from_bytes(record[1], "little") for record in records]
+
+
+def agree(comm: Communicator, doing: str, number: int = 0, detail: str = "") -> list[int]:
+    """Fails the group unless all ranks are `doing` the same. Returns each rank's `number`."""
+    return _numbers(comm, _records(comm, doing, number, doing + detail))
+
+
+def _fingerprint(tensors: list[Tensor], comm: Communicator) -> int:
+    """Quick, and the same on ranks whose tensors have the same bits. Where it cannot tell, it differs."""
+    try:
+        return _native.fingerprint(tensors)
+    except (ArgumentError, TypeError):
+        return comm.rank
 
 
 def settle(comm: Communicator, error: BaseException) -> None:
@@ -78,16 +95,26 @@ def settle(comm: Communicator, error: BaseException) -> None:
         deadline.cancel()
 
 
-def _union_of_marks(comm: Communicator, model: str, inputs: dict[str, Tensor], marks: Sequence[int]) -> list[int]:
+def _in_words(inputs: dict[str, Tensor]) -> str:
+    """The same for inputs that mean the same."""
     mask = inputs.get("attention_mask")
     if mask is not None and mask.dim() == 2 and mask.all():
         inputs = {name: tensor for name, tensor in inputs.items() if tensor is not mask}
-    given = ", ".join(
+    return ", ".join(
         f"{name} {tensor.item() if tensor.dim() == 0 else f'{tuple(tensor.shape)} #{digest_of([tensor])}'}"
         for name, tensor in inputs.items()
     )
+
+
+def _union_of_marks(comm: Communicator, model: str, inputs: dict[str, Tensor], marks: Sequence[int]) -> list[int]:
+    own, doing = sum(1 << mark for mark in set(marks)), f"ran {model}"
+    records = _records(comm, f"{doing} {list(inputs)} {_fingerprint(list(inputs.values()), comm)}", own, doing)
+    digests, _, words = map(set, zip(*records, strict=True))
+    if len(digests) > 1 and len(words) == 1:
+        doing += f" on {_in_words(inputs)}"
+        records = _records(comm, doing, own, doing)
     union = 0
-    for number in agree(comm, f"ran {model} on {given}", sum(1 << mark for mark in set(marks))):
+    for number in _numbers(comm, records):
         union |= number
     return [mark for mark in range(union.bit_length()) if union >> mark & 1]
 
@@ -102,8 +129,17 @@ def _compare_inputs(inputs: list[Tensor], names: str, model: str, marks: list[in
 
 def _compare_values(x: Tensor, what: str, comm: str) -> Tensor:
     """Returns a copy of `x`, as `_compare_inputs` does."""
+    _expect_alike(x, what, comm)
+    return x.clone(memory_format=torch.contiguous_format)
+
+
+def _expect_alike(x: Tensor, what: str, comm: str) -> None:
     group = named(comm, "comm", Communicator)
-    own = x.float().contiguous()
+    fingerprints = np.zeros(group.size, np.uint64)
+    fingerprints[group.rank] = _fingerprint([x], group)
+    if len(set(qfuse.all_reduce(fingerprints, group, out=fingerprints).tolist())) == 1:
+        return
+    own = x.detach().float().contiguous()
     distance = qfuse.all_reduce(own, group).div_(group.size).sub_(own).norm(dim=-1)
     if (distance > _ROUNDING * own.norm(dim=-1)).any():
         _fail(
@@ -111,7 +147,6 @@ def _compare_values(x: Tensor, what: str, comm: str) -> Tensor:
             f"rank {group.rank} and another have different {what}, but must have the same; give all ranks the same "
             "weights, settings and hooks that change values",
         )
-    return x.clone(memory_format=torch.contiguous_format)
 
 
 _COMPARE_INPUTS = register("compare_inputs", _compare_inputs, lambda inputs, *_: _ops.fake_copy(inputs[0]))
@@ -123,7 +158,7 @@ def alike(x: Tensor, what: str, comm_name: str) -> Tensor:
     if _ops.is_traced():
         checked: Tensor = _COMPARE_VALUES(_ops.detached(x), what, for_graph(comm_name))
         return checked
-    _compare_values(x.detach(), what, comm_name)
+    _expect_alike(x, what, comm_name)
     return x
 
 

@@ -18,9 +18,9 @@ from qfuse.torch._guards import Guarded
 from qfuse.torch._head import QuantizedHead
 from qfuse.torch._linear import ParallelLinear
 from qfuse.torch._lockstep import Lockstep, SharedDraws, agree, digest_of, settle
-
-# What the blocks' results depend on. The first two are alternatives.
-_INPUTS = ("input_ids", "inputs_embeds", "attention_mask", "position_ids", "token_type_ids")
+from qfuse.torch._native_blocks import generating
+from qfuse.torch._native_cache import forget
+from qfuse.torch._native_step import INPUTS, cache_in, call_natively, native_blocks
 
 
 def _refuse_to_save() -> NoReturn:
@@ -101,6 +101,15 @@ def _in_step(model: Any, call: Callable[..., Any], arguments: Any, options: Any)
         raise
 
 
+def _generate(float_generate: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(float_generate)
+    def generate(self: Any, *arguments: Any, **options: Any) -> Any:
+        with nullcontext() if torch.compiler.is_compiling() else generating():
+            return float_generate(self, *arguments, **options)
+
+    return generate
+
+
 def _split_generate(float_generate: Callable[..., Any]) -> Callable[..., Any]:
     signature = inspect.signature(float_generate)
 
@@ -124,57 +133,91 @@ def _split_generate(float_generate: Callable[..., Any]) -> Callable[..., Any]:
     return generate
 
 
-def _split_forward(float_forward: Callable[..., Any]) -> Callable[..., Any]:
+def _base_forward(float_forward: Callable[..., Any], split: bool) -> Callable[..., Any]:
+    """Chooses between the native step and the blocks' own paths. On several ranks, all choose the same."""
     names = list(inspect.signature(float_forward).parameters)[1:]
 
-    def together(model: Any, *arguments: Any, **options: Any) -> Any:
-        forward = model._instance_forward or functools.partial(float_forward, model)
-        # A model with a head leaves the comparison to its base model.
-        if model.base_model is not model:
-            return forward(*arguments, **options)
-        given = {**dict(zip(names, arguments, strict=False)), **options}
-        inputs = {name: given[name] for name in _INPUTS if isinstance(given.get(name), Tensor)}
-        if not inputs:
-            return forward(*arguments, **options)
-        first = next(iter(inputs))
-        cache: Any = given.get("cache", given.get("past_key_values"))
-        length = cache.get_seq_length() if hasattr(cache, "get_seq_length") else 0
-        inputs["a cache of length"] = inputs[first].new_zeros((), dtype=torch.int64) + length
-        records_heads = given.get("output_attentions", model.config.output_attentions)
-        blocks = [block for block in getattr(model, model._blocks_name) if isinstance(block, FusedBlock)]
-        marks = {mark for block in blocks for mark in ([block._number] if records_heads else block.marks())}
-        checked = model._lockstep.begin(inputs, sorted(marks))
-        if first in options:
-            options[first] = checked
-        else:
-            arguments = tuple([checked if one is inputs[first] else one for one in arguments])
+    def choose(base: Any, *arguments: Any, **options: Any) -> Any:
+        given = {**dict(zip(names, arguments, strict=False)), **options} if arguments else options
+        own = base._instance_forward if split else None
+        described = None if own is not None or torch.compiler.is_compiling() else native_blocks(base, given)
+        inputs = {name: given[name] for name in INPUTS if isinstance(given.get(name), Tensor)} if split else {}
+        if inputs:
+            first = next(iter(inputs))
+            checked, all_native = _compare(base, given, inputs, described is not None)
+            described = described if all_native else None
+            if first in options:
+                options[first] = checked
+            else:
+                arguments = tuple([checked if one is inputs[first] else one for one in arguments])
         try:
-            return forward(*arguments, **options)
+            if described is not None:
+                return call_natively(float_forward, base, described, arguments, options)
+            if not torch.compiler.is_compiling():
+                forget(cache_in(given))
+            return float_forward(base, *arguments, **options) if own is None else own(*arguments, **options)
         finally:
-            model._lockstep.marks = []
+            if split:
+                base._lockstep.marks = []
 
     @functools.wraps(float_forward)
     def forward(self: Any, *arguments: Any, **options: Any) -> Any:
-        return _in_step(self, together, (self, *arguments), options)
+        if split:
+            return _in_step(self, choose, (self, *arguments), options)
+        return choose(self, *arguments, **options)
+
+    return forward
+
+
+def _compare(base: Any, given: dict[str, Any], inputs: dict[str, Tensor], native: bool) -> tuple[Tensor, bool]:
+    """With the other ranks. Returns what to use as the first input, and whether all can take the native step."""
+    cache = cache_in(given)
+    length = cache.get_seq_length() if hasattr(cache, "get_seq_length") else 0
+    inputs = inputs | {"a cache of length": next(iter(inputs.values())).new_zeros((), dtype=torch.int64) + length}
+    blocks = base._modules[base._blocks_name]
+    not_native, marks = len(blocks) + 1, set()
+    if not native:
+        records_heads = given.get("output_attentions", base.config.output_attentions)
+        fused = [block for block in blocks if isinstance(block, FusedBlock)]
+        marks = {mark for block in fused for mark in ([block._number] if records_heads else block.marks())} | {
+            not_native
+        }
+    lockstep = base._lockstep
+    checked = lockstep.begin(inputs, sorted(marks))
+    all_native = not lockstep.marks
+    lockstep.marks = [mark for mark in lockstep.marks if mark != not_native]
+    return checked, all_native
+
+
+def _split_head_forward(float_forward: Callable[..., Any]) -> Callable[..., Any]:
+    """A model with a head leaves the comparison to its base model."""
+
+    @functools.wraps(float_forward)
+    def forward(self: Any, *arguments: Any, **options: Any) -> Any:
+        return _in_step(self, self._instance_forward or functools.partial(float_forward, self), arguments, options)
 
     return forward
 
 
 @functools.cache
-def _converted_class(float_class: Any, split: bool) -> type:
+def _converted_class(float_class: Any, is_base: bool, split: bool) -> type:
     """It has the float class's name and module, by which transformers looks up what a model can do."""
     members = {"__module__": float_class.__module__, "__qualname__": float_class.__qualname__}
     members |= {"__doc__": float_class.__doc__, "_float_class": float_class}
-    if split:
-        members["forward"] = _split_forward(float_class.forward)
-        if hasattr(float_class, "generate"):
-            members["generate"] = _split_generate(float_class.generate)
+    if is_base:
+        members["forward"] = _base_forward(float_class.forward, split)
+    elif split:
+        members["forward"] = _split_head_forward(float_class.forward)
+    if hasattr(float_class, "generate"):
+        generate = _generate(float_class.generate)
+        members["generate"] = _split_generate(generate) if split else generate
     return type(float_class.__name__, (_SplitModel if split else ConvertedModel, float_class), members)
 
 
 def mark_converted(model: Any, family: Family, lockstep: Lockstep | None) -> None:
-    model.__class__ = _converted_class(model.__class__, lockstep is not None)
+    model.__class__ = _converted_class(model.__class__, model.base_model is model, lockstep is not None)
+    model._blocks_name = family.blocks
     if lockstep is not None:
-        model._lockstep, model._blocks_name = lockstep, family.blocks
+        model._lockstep = lockstep
         # On the instance it would hide the class's.
         model._instance_forward = vars(model).pop("forward", None)

@@ -64,6 +64,17 @@ CodecKernels codec_kernels(const Kernels& kernels, const ExchangeProblem& proble
   return result;
 }
 
+// A rank's part of a slot holds whole pieces.
+exchange::Schedule schedule_for(const ExchangeProblem& problem, const comm::Communicator& communicator) {
+  const int ranks = communicator.size();
+  return {problem, ranks, communicator.part_bytes() / exchange::piece_bytes(problem) * ranks};
+}
+
+comm::CallDescription with_scales(comm::CallDescription call, const ExchangeProblem& problem) {
+  call.scales_hash = exchange::hash_of_scales(problem);
+  return call;
+}
+
 WireScales Codec::scales_of(Range columns, RunScratch& scratch) const {
   assert(columns.begin % kPieceColumns == 0 && columns.size() <= kMostRunColumns);
   return {problem_.partial_scales.read(0, columns, scratch.partial_scales.data()),

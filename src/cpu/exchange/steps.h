@@ -18,6 +18,10 @@ Combine* reduction_kernel(const Kernels& kernels, DataType type, Reduction reduc
 // Where the exchange's type is no layer float, only `combine` is there.
 CodecKernels codec_kernels(const Kernels& kernels, const ExchangeProblem& problem);
 
+exchange::Schedule schedule_for(const ExchangeProblem& problem, const comm::Communicator& communicator);
+// Completes a call's description with the values of the exchange's scales.
+comm::CallDescription with_scales(comm::CallDescription call, const ExchangeProblem& problem);
+
 // An exchange's arithmetic on a run of pieces in one row, at most kMostRunPieces long.
 class Codec {
  public:
@@ -101,5 +105,8 @@ class TransportChannel final : public exchange::Channel {
   Context& context_;
   comm::Call& call_;
 };
+
+// Plans and runs one. It is in plans.cpp.
+void all_reduce(Context& context, const AllReduceProblem& problem, comm::Communicator& communicator);
 
 }  // namespace qfuse::cpu

@@ -19,9 +19,11 @@ T* offset_or_null(T* array, int64_t index) {
 
 }  // namespace
 
-PackedActivations::PackedActivations(Context& context, const ProductProblem& problem, const MatmulKernel& kernel)
+PackedActivations::PackedActivations(Context& context, const ProductProblem& problem, const MatmulKernel& kernel,
+                                     const RowOrder* order)
     : context_(context),
       problem_(problem),
+      order_(order),
       packers_(kernel.row_packers),
       kc_(kernel.kc),
       segments_(ceil_div(problem.k, kc_)),
@@ -60,8 +62,9 @@ void PackedActivations::pack(Range rows) {
 
   context_.run_over(rows, bytes_per_row(), [&](Range share, const Worker& /*worker*/) {
     for (int64_t row = share.begin; row < share.end; ++row) {
+      const int64_t source = source_of(row);
       uint32_t offset = 0;
-      for (int64_t segment = 0; segment < segments_; ++segment) offset += pack_segment(row, segment);
+      for (int64_t segment = 0; segment < segments_; ++segment) offset += pack_segment(row, source, segment);
       row_offsets_[row - rows.begin] = offset;
     }
   });
@@ -80,16 +83,16 @@ PackedRows PackedActivations::at(int64_t row, int64_t depth) const {
   return {codes_at(segment, row, within), offset_or_null(scales_, group), offset_or_null(starts_, group), padded_rows_};
 }
 
-uint32_t PackedActivations::pack_segment(int64_t row, int64_t segment) {
+uint32_t PackedActivations::pack_segment(int64_t row, int64_t source, int64_t segment) {
   const DataType type = problem_.activations.type();
   const Range depths = Range{0, problem_.k}.slice(segment, kc_);
   const int64_t padded = round_up(depths.size(), packers_.padding);
   uint32_t* const packed = codes_at(segment, row, 0);
 
   std::array<std::byte, bytes_of(DataType::bfloat16, kMaxKc)> spare;
-  const std::byte* elements = problem_.activations.read(row, depths, spare.data());
+  const std::byte* elements = problem_.activations.read(source, depths, spare.data());
   const int64_t bytes = bytes_of(type, depths.size());
-  if (scales_ != nullptr) read_scales(row, depths, elements, scales_ + first_group(segment, row));
+  if (scales_ != nullptr) read_scales(source, depths, elements, scales_ + first_group(segment, row));
 
   if (bits_of(type) == packers_.code_bits) {
     if (padded != depths.size()) {

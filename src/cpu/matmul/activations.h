@@ -8,9 +8,16 @@
 
 namespace qfuse::cpu {
 
+// The row of the activations that a row of the product is made from.
+using RowOrder = FunctionRef<int64_t(int64_t row)>;
+
 class PackedActivations {
  public:
-  PackedActivations(Context& context, const ProductProblem& problem, const MatmulKernel& kernel);
+  // Without an order, the rows keep theirs.
+  PackedActivations(Context& context, const ProductProblem& problem, const MatmulKernel& kernel,
+                    const RowOrder* order = nullptr);
+
+  [[nodiscard]] int64_t source_of(int64_t row) const { return order_ == nullptr ? row : (*order_)(row); }
 
   // The most that fit the memory set aside for a pass.
   [[nodiscard]] int64_t most_rows() const;
@@ -33,11 +40,12 @@ class PackedActivations {
     return (segment * padded_rows_ + row - rows_.begin) * kMaxSegmentGroups;
   }
 
-  uint32_t pack_segment(int64_t row, int64_t segment);
+  uint32_t pack_segment(int64_t row, int64_t source, int64_t segment);
   void read_scales(int64_t row, Range depths, const std::byte* elements, float* scales);
 
   Context& context_;
   const ProductProblem& problem_;
+  const RowOrder* order_;
   const RowPackers& packers_;
   int64_t kc_;
   int64_t segments_;

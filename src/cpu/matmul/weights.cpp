@@ -18,13 +18,6 @@ constexpr auto kUnitScales = [] {
   return words;
 }();
 
-WeightOrder order_of(const Weights& weights) {
-  if (weights.layout == Weights::Layout::packed) return WeightOrder::packed;
-  // NZ cuts the last axis into strips, so that its long runs follow the first.
-  if (weights.layout == Weights::Layout::nz) return weights.transposed ? WeightOrder::kn : WeightOrder::nk_strips;
-  return weights.transposed ? WeightOrder::nk : WeightOrder::kn;
-}
-
 int64_t line_stride_of(const ProductProblem& problem) {
   const Weights& weights = problem.weights;
   if (weights.layout == Weights::Layout::nz) return Nz{weights.transposed ? problem.n : problem.k, 0}.strip_bytes();
@@ -38,6 +31,13 @@ int64_t packed_column_bytes_of(const ProductProblem& problem, const PanelLayout&
 }
 
 }  // namespace
+
+WeightOrder order_of(const Weights& weights) {
+  if (weights.layout == Weights::Layout::packed) return WeightOrder::packed;
+  // NZ cuts the last axis into strips, so that its long runs follow the first.
+  if (weights.layout == Weights::Layout::nz) return weights.transposed ? WeightOrder::kn : WeightOrder::nk_strips;
+  return weights.transposed ? WeightOrder::nk : WeightOrder::kn;
+}
 
 Buffer pack_weights(Context& context, const ProductProblem& problem) {
   const Kernels& kernels = context.kernels();

@@ -13,6 +13,8 @@
 
 namespace qfuse::cpu {
 
+WeightOrder order_of(const Weights& weights);
+
 // The weights of a problem in the packed layout, which only this context's kernels can read.
 Buffer pack_weights(Context& context, const ProductProblem& problem);
 // The values of some of the n rows of such weights.
