@@ -13,6 +13,7 @@ int main(int count, char** words) try {
     bench::run_avx2_cases(rounds, context);
   } else {
     bench::run_matmul_cases(rounds, context);
+    bench::run_fused_cases(rounds, context);
     bench::run_norm_cases(rounds, context);
   }
 } catch (const std::exception& error) {

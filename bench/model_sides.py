@@ -32,9 +32,7 @@ class Ours:
         torch.set_num_threads(threads)
         torch.set_grad_enabled(False)
         comm = None if place is None else qfuse.Communicator.join(*place)
-        from transformers import AutoModelForCausalLM
-
-        self._model = qfuse.torch.convert(AutoModelForCausalLM.from_pretrained(folder), comm=comm, **recipe)
+        self._model = qfuse.torch.load(folder, comm=comm, **recipe)
         self._tensor = lambda tokens: torch.tensor([tokens])
         self._far: Any = None
 
@@ -118,6 +116,7 @@ class LlamaCpp:
         options = api.llama_model_default_params()
         # Unlike a mapped file, allocated memory can lie on huge pages.
         options.load_mode = api.LLAMA_LOAD_MODE_NONE
+        options.progress_callback = api.llama_progress_callback(lambda *_: True)
         model = api.llama_model_load_from_file(bytes(path), options)
         self._vocabulary = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model))
         self._contexts = [self._context(model, threads, flash) for flash in (0, 1)]

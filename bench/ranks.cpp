@@ -114,6 +114,40 @@ void compare_exchanges(const Rounds& rounds, qfuse::Context& context, qfuse::Com
        {fused(context, layer, {.comm = &comm})}});
 }
 
+void compare_split_rows(const Rounds& rounds, qfuse::Context& context, qfuse::Communicator& comm,
+                        const std::string& place, Shape shape, double target) {
+  const std::string name = place + ", matmul + all-reduce + norm + quantize, int8 " + shape.name();
+  if (!rounds.wants(name)) return;
+  const Layer layer(context, shape, Scheme::int8, Scheme::int8);
+  const int64_t count = shape.m * shape.n;
+  const Memory terms = in_bf16(random_values(count, 4));
+  const Memory sums(2 * count);
+  const qfuse::View gamma(terms.data(), DataType::bfloat16, {shape.n});
+  const qfuse::View residual(terms.data(), DataType::bfloat16, {shape.m, shape.n});
+  const auto sum_of = [&](int64_t rows) { return qfuse::View(sums.data(), DataType::bfloat16, {rows, shape.n}); };
+
+  const qfuse::Quantized expected = qfuse::allocate(context, {shape.m, shape.n}, Scheme::int8);
+  const Work matmul = fused(context, layer, {.comm = &comm});
+  const Work in_turn = repeat([&](int64_t /*turn*/) {
+    matmul(1);
+    qfuse::add_norm_quant(context, {.x = layer.output_view(), .residual = residual, .gamma = gamma},
+                          {.quantized = expected, .sum = sum_of(shape.m)}, {.norm = qfuse::Norm::rms});
+  });
+  const qfuse::Quantized result = qfuse::allocate(context, {shape.m, shape.n}, Scheme::int8);
+  const qfuse::LinearNormInputs inputs{.x = layer.x.in(layer.x.memory),
+                                       .weight = qfuse::pack(context, layer.weight.in(layer.weight.memory)),
+                                       .gamma = gamma,
+                                       .residual = residual};
+  const Work split = repeat([&](int64_t /*turn*/) {
+    qfuse::linear_add_norm_quant(context, inputs, {result, sum_of(qfuse::own_rows(shape.m, comm.rank(), 2).count)},
+                                 {.comm = &comm, .split_rows = true});
+  });
+  in_turn(1);
+  split(1);
+  if (std::memcmp(result.codes.data, expected.codes.data, count) != 0) throw std::runtime_error(name + " is wrong");
+  rounds.run(name, {{{"rows split", split, target}}, "the two calls in turn", {in_turn}});
+}
+
 void run(std::span<char*> arguments) {
   if (arguments.size() != 4) throw std::invalid_argument("usage: mpirun -n 2 bench_ranks host|link FILTER ROUNDS");
   int rank = 0;
@@ -129,6 +163,7 @@ void run(std::span<char*> arguments) {
     auto comm = qfuse::Communicator::from_mpi(MPI_Comm_c2f(MPI_COMM_WORLD));
     compare_overlap(rounds, context, comm);
     compare_exchanges(rounds, context, comm, "link", 1.7);
+    compare_split_rows(rounds, context, comm, "link", {1024, 256, 4096}, 1.25);
     return;
   }
   auto comm = join_on_host(rank);
@@ -137,6 +172,7 @@ void run(std::span<char*> arguments) {
   compare_all_reduce(rounds, context, comm, "64 MiB", 16 << 20, 1.5);
   compare_fused(rounds, context, comm);
   compare_exchanges(rounds, context, comm, "one host", std::nullopt);
+  compare_split_rows(rounds, context, comm, "one host", {1024, 512, 4096}, 1.1);
 }
 
 }  // namespace

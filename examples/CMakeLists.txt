@@ -1,6 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 
-add_executable(demo demo/main.cpp demo/gpt2.cpp)
+add_executable(demo demo/main.cpp demo/fused.cpp demo/gpt2.cpp)
 target_link_libraries(demo PRIVATE qfuse::qfuse nlohmann_json::nlohmann_json Threads::Threads)
 
 add_executable(example_layer layer.cpp)

@@ -1,13 +1,14 @@
 // Residual add + LayerNorm + quantize, then a projection split along k over two ranks, in each format.
 #include <qfuse/qfuse.h>
 
-#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <future>
 #include <numeric>
 
+#include "fused.h"
 #include "gpt2.h"
+#include "timing.h"
 
 namespace {
 
@@ -15,9 +16,6 @@ using qfuse::DataType;
 using qfuse::Exchange;
 using qfuse::Scheme;
 using qfuse::View;
-
-constexpr int kRanks = 2;
-constexpr int kRuns = 15;
 
 struct Trial {
   const char* format;
@@ -30,10 +28,6 @@ struct Outcome {
   std::vector<float> y;
   double seconds = INFINITY;
 };
-
-View floats(const std::vector<float>& values, const qfuse::Dims& shape) {
-  return {values.data(), DataType::float32, shape};
-}
 
 // The columns of a quantized matrix from `first`, with their scales.
 qfuse::Quantized columns_of(qfuse::Quantized whole, int64_t first, int64_t count) {
@@ -74,12 +68,8 @@ Outcome run_rank(qfuse::Communicator comm, const Block& block, const Trial& tria
     options.exchange_scales = {{steps.data(), DataType::float32, {n}}, {&steps[n], DataType::float32, {n}}};
     calibrate(context, {&y, 1}, *options.exchange_scales, {.comm = &comm});
   }
-  for (int run = 0; run < kRuns; ++run) {
-    const auto start = std::chrono::steady_clock::now();
-    layer(options);
-    outcome.seconds =
-        std::min(outcome.seconds, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  }
+  for (int run = 0; run < kRuns; ++run)
+    outcome.seconds = std::min(outcome.seconds, seconds_for([&] { layer(options); }));
   return outcome;
 }
 
@@ -133,6 +123,7 @@ void report(const Block& block, const char* source) {
     std::printf("%-10s %-9s %8.2f %8.0f %15.2f%%\n", trial.format, trial.exchange_name, outcome.seconds * 1e3,
                 operations / outcome.seconds / 1e9, 100 * relative_error(outcome.y, exact));
   }
+  report_fused_call(block);
 }
 
 }  // namespace

@@ -57,7 +57,9 @@ def checkpoint(**changes):
 
 def test_the_demo_is_accurate_on_a_checkpoint(tmp_path):
     (tmp_path / "model").write_bytes(checkpoint())
-    errors = errors_in(run(BUILD / "demo", tmp_path / "model").stdout)
+    output = run(BUILD / "demo", tmp_path / "model").stdout
+    assert output.count("the same") == 2
+    errors = errors_in(output)
     assert len(errors) == 11
     assert 0 < errors[0] < 2
     assert max(errors) < 20

@@ -67,8 +67,10 @@ class QuantizedHead(Guarded):
 
     def _logits(self, x: Tensor) -> Tensor:
         watch_gradients(x)
-        if (few := few_logits(self, x)) is not None:
-            return few
+        few = few_logits(self, x)
+        return self._own_logits(x) if few is None else few
+
+    def _own_logits(self, x: Tensor) -> Tensor:
         rows = x.detach().flatten(0, -2)
         logits = self.rest.forward(rows.index_fill(1, self._large, 0))
         logits.addmm_(rows.index_select(1, self._large).to(logits.dtype), self._large_weight.to(logits.dtype))

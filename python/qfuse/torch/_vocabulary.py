@@ -10,10 +10,11 @@ from qfuse import _native
 from qfuse._errors import Error
 from qfuse.torch import _ops
 from qfuse.torch._floats import FloatHooks, tensor_of
-from qfuse.torch._guards import Guarded
+from qfuse.torch._guards import Guarded, watch_gradients
 from qfuse.torch._head import QuantizedHead
 from qfuse.torch._library import for_graph, named
 from qfuse.torch._lockstep import alike
+from qfuse.torch._native_linear import few_logits
 from qfuse.torch._shares import Share
 from qfuse.torch._unquantized import column_layer
 from qfuse.torch._weights import Floats, Source
@@ -74,7 +75,10 @@ class VocabularyTable(QuantizedHead):
     def _logits(self, x: Tensor) -> Tensor:
         split = self.rest._split
         x = x if split is None else alike(x, "inputs to the head", split.comm_name)
-        own = super()._logits(x) if len(self._large) > 0 else self.rest.forward(x)
+        watch_gradients(x)
+        if (few := few_logits(self, x)) is not None:
+            return few
+        own = self._own_logits(x) if len(self._large) > 0 else self.rest.forward(x)
         return own if split is None else split.gather(own)
 
     def rows(self, ids: Tensor) -> Tensor:
