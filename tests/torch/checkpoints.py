@@ -57,6 +57,8 @@ def _ranges(weight, arguments):
     return blocks.amin((1, 3)), blocks.amax((1, 3))
 
 
+# The library would compile its FP4 packing, which takes seconds.
+@torch.compiler.set_stance("force_eager")
 def compressed(folder, model, weights, inputs=None, targets=("Linear",), ignore=("lm_head",)):
     """`weights` is the name of a preset, or arguments."""
     if isinstance(weights, str):

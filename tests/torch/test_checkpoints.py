@@ -156,6 +156,7 @@ ONLINE = {"type": "hadamard", "apply": [{"targets": "Linear", "location": "input
         ("fp8", settings(weight_block_size=[64, 64]), r"weight_block_size = \[64, 64\]"),
         ("AWQ", settings(version="gemv"), "version = 'gemv'"),
         ("GPTQ", settings(bits=8), "bits = 8"),
+        ("GPTQ", settings(rotation="hadamard"), "rotation = 'hadamard', but must have no rotation"),
         ("GPTQ", lambda tensors, _: tensors[f"{DOWN}.g_idx"][:1].add_(1), f"{DOWN}.g_idx reorders the columns"),
         ("GPTQ", lambda tensors, _: tensors.update({f"{DOWN}.bias": torch.ones(128)}), f"unused, first {DOWN}.bias"),
     ],
@@ -195,6 +196,7 @@ def quantize(*words):
     ],
     ids=str,
 )
+@torch.compiler.set_stance("force_eager")
 def test_what_quantize_writes_opens_here_and_in_transformers(original, tmp_path, monkeypatch, scheme, keywords):
     monkeypatch.setattr(writer, "_FILE_BYTES", 200_000)
     flags = ["--activations", keywords["activations"]] if "activations" in keywords else []

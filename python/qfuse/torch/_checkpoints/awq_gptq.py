@@ -28,6 +28,10 @@ def expect(settings: Mapping[str, Any], key: str, *allowed: object) -> Any:
 class _Grouped:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         expect(settings, "bits", 4)
+        # GPTQModel notes here what it does to a layer at run time. The tensors look the same with and without.
+        for key in ("rotation", "activation", "adapter"):
+            if settings.get(key):
+                raise Flaw(f"whose quantization_config has {key} = {settings[key]!r}, but must have no {key}")
         self._group_size = settings.get("group_size", 128)
 
     def source(self, tensors: Tensors, name: str, module: nn.Module, shape: tuple[int, int]) -> Source | None:
@@ -56,11 +60,10 @@ class _Grouped:
 
 
 class Awq(_Grouped):
-    """Its words run along n, in an order of their own."""
+    """Its words run along n, in an order of their own. Symmetric codes have stored zero points too."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         super().__init__(settings)
-        expect(settings, "zero_point", True)
         expect(settings, "version", "gemm", None)
         expect(settings, "format", "gemm")
         if settings.get("backend") == "llm-awq":

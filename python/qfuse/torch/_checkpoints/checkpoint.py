@@ -15,13 +15,12 @@ from qfuse.torch._checkpoints.awq_gptq import Awq, Gptq
 from qfuse.torch._checkpoints.block_fp8 import BlockFp8
 from qfuse.torch._checkpoints.files import (
     GENERATION_CONFIG,
-    WEIGHTS,
     Flaw,
     find,
     load_config,
     load_part,
     naming,
-    weight_files,
+    required_weight_files,
 )
 from qfuse.torch._checkpoints.tensors import Stored, Tensors
 from qfuse.torch._checkpoints.words import transposed
@@ -108,12 +107,7 @@ class Checkpoint:
             self.family = family_of(self.config, ranks)
             self._kind = _kind_of(whole)
             self.model = skeleton_of(self.config)
-            if not (paths := weight_files(self.name)):
-                raise Flaw(
-                    f"which has no {WEIGHTS} nor an index of such files; a pickle such as pytorch_model.bin is never "
-                    "opened, so save the model again with save_pretrained"
-                )
-            self.tensors = Tensors(paths, self._model_name)
+            self.tensors = Tensors(required_weight_files(self.name, whole), self._model_name)
             self._take_tensors()
             self._check_all_used(other_heads)
             if find(self.name, GENERATION_CONFIG) is not None:

@@ -101,3 +101,16 @@ def weight_files(name: str) -> list[Path]:
             raise Flaw(f"which lacks the file {shard}, one of the {len(shards)} that {INDEX} names")
         paths.append(path)
     return paths
+
+
+def required_weight_files(name: str, config: Any) -> list[Path]:
+    # transformers would read that file instead, even beside one of the usual name.
+    if (other := getattr(config, "transformers_weights", None)) not in (None, WEIGHTS, INDEX):
+        raise Flaw(f"whose transformers_weights is {other!r}, but its weights must be in {WEIGHTS} or in {INDEX}")
+    if paths := weight_files(name):
+        return paths
+    unreached = "" if os.path.isdir(name) else ", unless the hub is out of reach"
+    raise Flaw(
+        f"which has no {WEIGHTS} nor an index of such files{unreached}; a pickle such as pytorch_model.bin is never "
+        "opened, so save the model again with save_pretrained"
+    )
