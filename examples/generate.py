@@ -3,7 +3,7 @@
 import sys
 
 import torch.distributed as dist
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 
 import qfuse.torch
 
@@ -12,7 +12,7 @@ dist.init_process_group("gloo")
 comm = qfuse.torch.communicator()
 
 tokenizer = AutoTokenizer.from_pretrained(name)
-model = qfuse.torch.convert(AutoModelForCausalLM.from_pretrained(name), "int8", comm=comm)
+model = qfuse.torch.load(name, "int8", comm=comm)
 tokens = model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=20)
 if comm.rank == 0:
     print(tokenizer.decode(tokens[0]))

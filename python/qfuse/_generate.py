@@ -13,7 +13,7 @@ from torch import Tensor
 
 import qfuse
 from qfuse import _native
-from qfuse._errors import ArgumentError
+from qfuse._errors import ArgumentError, summary_of
 from qfuse._recipe_flags import read_keywords
 from qfuse.torch._checkpoints.checkpoint import Checkpoint
 from qfuse.torch._checkpoints.files import load_tokenizer, naming
@@ -54,13 +54,13 @@ class _Conversation:
 
     def ask(self, text: str) -> list[int]:
         """The tokens of all that was said. A refusal leaves the conversation as it was."""
-        if any("\ud800" <= letter <= "\udfff" for letter in text):
+        if any("\ud800" <= letter <= "\udfff" or letter == "\0" for letter in text):
             raise ArgumentError("the prompt is not UTF-8, but must be")
         messages = [*self._messages, {"role": "user", "content": text}]
         if self.tokenizer.chat_template is None:
             ids: list[int] = self.tokenizer(text).input_ids
         else:
-            ids = self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True).input_ids
+            ids = self._in_template(messages)
         most = self._config.max_position_embeddings - 1
         if not 1 <= len(ids) <= most:
             raise ArgumentError(f"the prompt makes {len(ids)} tokens in all, but this model takes 1 to {most}")
@@ -68,6 +68,12 @@ class _Conversation:
             raise ArgumentError(f"MODEL is {self._name}, whose tokenizer gives id {max(ids)}, beyond its vocabulary")
         self._messages = messages
         return ids
+
+    def _in_template(self, messages: list[dict[str, str]]) -> Any:
+        try:
+            return self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True).input_ids
+        except Exception as error:  # A template can raise whatever its expressions do.
+            raise ArgumentError(f"MODEL is {self._name}, whose chat template fails: {summary_of(error)}") from None
 
     def hear(self, answer: list[int]) -> None:
         self._messages.append({"role": "assistant", "content": self.tokenizer.decode(answer, skip_special_tokens=True)})
@@ -119,8 +125,6 @@ def run_rank(comm: qfuse.Communicator, options: argparse.Namespace) -> None:
     turns: Iterator[list[int]] = iter([])
     if talk is not None:
         turns = talk.turns() if options.prompt is None else iter([talk.ask(options.prompt)])
-    # So that no rank loads for minutes while another has found a flaw.
-    agree(comm, "opened the model")
     model = load_checkpoint(checkpoint, recipes, options.dtype, comm if comm.size > 1 else None, options.exchange)
 
     sampling: dict[str, Any] = {}

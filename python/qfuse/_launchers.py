@@ -42,7 +42,9 @@ def _join(launcher: str) -> Communicator:
 def _run(comm: Communicator, module: str, options: argparse.Namespace, lent_input: Any = None) -> None:
     if comm.rank == 0:
         if lent_input is not None:
-            sys.stdin = open(lent_input.detach(), errors="surrogateescape")  # noqa: SIM115
+            sys.stdin = open(lent_input.detach())  # noqa: SIM115
+        if hasattr(sys.stdin, "reconfigure"):
+            sys.stdin.reconfigure(errors="surrogateescape", newline=None)
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(errors="replace")
     import_module(module).run_rank(comm, options)

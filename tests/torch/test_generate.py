@@ -3,11 +3,15 @@
 import io
 import os
 import re
+import socket
 import subprocess
 import sys
+from datetime import timedelta
+from functools import partial
 
 import pytest
 import torch
+import torch.distributed as dist
 from checkpoints import save_tokenizer
 from tiny import model_of
 from transformers import AutoTokenizer
@@ -51,13 +55,6 @@ def chat(continued):
     return f"{first}\n{continued(f'<uHello<a{first}<uMore<a')}\n"
 
 
-@pytest.fixture(autouse=True)
-def _keep_threads():
-    threads = torch.get_num_threads()
-    yield
-    torch.set_num_threads(threads)
-
-
 def test_a_prompt_is_answered_in_the_template(folder, continued, capfd):
     assert main(["generate", str(folder), *FLAGS, "Hello"]) == 0
     printed = capfd.readouterr()
@@ -75,7 +72,7 @@ def test_a_model_without_a_template_continues_the_prompt(continued, tmp_path, ca
 
 
 def test_a_chat_remembers_and_reads_only_what_is_new(folder, chat, monkeypatch, capfd):
-    monkeypatch.setattr(sys, "stdin", io.StringIO("\ufeffHello\r\n\nMore"))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\ufeffHello\r\n\nMore".encode()), "utf-8"))
     assert main(["generate", str(folder), *FLAGS]) == 0
     printed = capfd.readouterr()
     assert printed.out == chat
@@ -97,11 +94,29 @@ def test_ranks_chat_and_only_the_first_prints(folder, chat, launcher, flags):
     assert done.stderr.count("the largest of 2 ranks") == 2
 
 
+def test_it_takes_the_ranks_that_torchrun_describes(folder, continued, monkeypatch, capfd):
+    """This process is rank 0, since a new one takes seconds to import transformers."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    for name, value in {"WORLD_SIZE": 2, "RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    # PyTorch would wait half an hour for a rank that has died.
+    monkeypatch.setattr(dist, "init_process_group", partial(dist.init_process_group, timeout=timedelta(seconds=120)))
+    words = ["generate", str(folder), *FLAGS, "Hello"]
+    with subprocess.Popen([sys.executable, "-m", "qfuse", *words], env=os.environ | {"RANK": "1"}) as other:
+        assert main(words) == 0
+    printed = capfd.readouterr()
+    assert (other.returncode, printed.out) == (0, continued("<uHello<a") + "\n")
+    assert printed.err.count("the largest of 2 ranks") == 1
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
         (["x" * 70], "makes 74 tokens in all, but this model takes 1 to 63"),
         (["caf\udce9"], "not UTF-8"),
+        (["H\0i\0"], "not UTF-8"),
         (["Hi", "--scheme", "int3"], "--scheme is 'int3'"),
         (["Hi", "--ranks", "0"], "--ranks is 0"),
         (["Hi", "--max-new-tokens", "0"], "--max-new-tokens is 0"),
@@ -111,6 +126,19 @@ def test_ranks_chat_and_only_the_first_prints(folder, chat, launcher, flags):
 def test_a_bad_argument_is_named(folder, capfd, flags, words):
     assert main(["generate", str(folder), *flags]) == 1
     assert words in capfd.readouterr().err
+
+
+def test_input_that_is_not_utf8_is_named(folder, monkeypatch, capfd):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"caf\xe9\n"), "utf-8"))
+    assert main(["generate", str(folder)]) == 1
+    assert "not UTF-8" in capfd.readouterr().err
+
+
+def test_a_template_that_fails_is_named(tmp_path, capfd):
+    plain_model().save_pretrained(tmp_path)
+    save_tokenizer(tmp_path, "{{ raise_exception('needs a system message') }}")
+    assert main(["generate", str(tmp_path), "Hello"]) == 1
+    assert "chat template fails: TemplateError: needs a system message" in capfd.readouterr().err
 
 
 def test_ranks_must_be_the_launchers(folder, monkeypatch, capfd):

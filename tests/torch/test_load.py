@@ -80,10 +80,8 @@ def test_ranks_divide_the_weights_and_read_only_their_own(tmp_path, monkeypatch,
 
     read, spans = [], Stored._spans
     monkeypatch.setattr(Stored, "_spans", lambda *given: read.append(len(data := spans(*given))) or data)
-    # Loading waits for no other rank.
-    own = load(tmp_path, comm=qfuse.Communicator.for_threads(4)[3], float_head=float_head)
-    assert own.get_memory_footprint() < 1.15 / 4 * whole
-    assert 1 / 4 < sum(read) / model.get_memory_footprint() < 1.02 / 4
+    assert max(loaded(tmp_path, 4, lambda own: own.get_memory_footprint(), float_head=float_head)) < 1.15 / 4 * whole
+    assert 1 < sum(read) / model.get_memory_footprint() < 1.02
 
 
 def test_the_type_is_the_checkpoints_unless_it_is_given(tmp_path):
@@ -94,6 +92,23 @@ def test_the_type_is_the_checkpoints_unless_it_is_given(tmp_path):
     assert (own.dtype, logits(own).dtype, exact.dtype) == (torch.bfloat16, torch.bfloat16, torch.float32)
     assert own.generation_config.repetition_penalty == 1.5
     assert error(logits(own.half()), exact) < 0.04
+
+
+@pytest.mark.parametrize(
+    ("kind", "rope"),
+    [
+        ("llama", {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}),
+        ("phi3", {"rope_type": "longrope", "factor": 4.0, "short_factor": [2.0] * 8, "long_factor": [5.0] * 8}),
+    ],
+)
+def test_scaled_rotary_frequencies_are_those_of_transformers(tmp_path, kind, rope):
+    """They are in no file, and are computed anew."""
+    short = {"original_max_position_embeddings": 16}
+    model = model_of(kind, head_dim=16, rope_parameters=rope | short | {"rope_theta": 1e4}, **short)
+    model.save_pretrained(tmp_path)
+    own, unscaled = load(tmp_path, overrides={"*": None}), model_of(kind, head_dim=16)
+    for ids in (TEXTS[:, :9], TEXTS):
+        assert error(own(ids).logits, model(ids).logits) < 1e-5 < 1e-3 < error(unscaled(ids).logits, model(ids).logits)
 
 
 def test_a_loaded_model_compiles(llama):
@@ -123,8 +138,8 @@ def test_a_head_that_is_saved_beside_tied_embeddings_is_used(llama, tmp_path, fa
 def test_ranks_compare_their_checkpoints(llama, tmp_path):
     folder = shutil.copytree(llama, tmp_path / "copy")
     edit(folder, lambda tensors, _: tensors[f"{UP}.weight"].neg_())
-    with pytest.raises(qfuse.RankError, match="rank 0 ran the checkpoint"):
-        qfuse.run_ranks(lambda comm: logits(load([llama, folder][comm.rank], comm=comm)), 2)
+    with pytest.raises(qfuse.RankError, match="rank 0 opened the checkpoint"):
+        qfuse.run_ranks(lambda comm: load([llama, folder][comm.rank], comm=comm), 2)
 
 
 @pytest.mark.parametrize(
@@ -183,6 +198,7 @@ def cut_short(folder):
         (having(f"{UP}.weight", torch.ones(96, 400)), rf"{UP}.weight has shape \(96, 400\)"),
         (having(f"{UP}.weight", torch.ones(400, 96, dtype=torch.int8)), f"{UP}.weight has the type int8"),
         (setting(quantization_config={"quant_method": "bitsandbytes"}), "quant_method is 'bitsandbytes'"),
+        (setting(transformers_weights="newer.safetensors"), "transformers_weights is 'newer.safetensors'"),
         (setting(model_type="mixtral"), "mixture of experts"),
         (setting(model_type="mine", auto_map={"AutoConfig": "mine.Config"}), "configuration cannot be loaded"),
     ],
@@ -194,6 +210,18 @@ def test_a_flaw_is_named_on_every_rank_before_any_weight_is_read(llama, tmp_path
     for comm in qfuse.Communicator.for_threads(2):
         with pytest.raises(qfuse.ArgumentError, match=words):
             load(folder, comm=comm)
+
+
+def test_a_flaw_in_one_ranks_copy_stops_the_others_before_they_read(llama, tmp_path, monkeypatch):
+    def run(comm):
+        with pytest.raises(qfuse.Error, match=r"model\.safetensors is cut short") as refusal:
+            load([llama, folder][comm.rank], comm=comm)
+        return refusal.type
+
+    folder = shutil.copytree(llama, tmp_path / "copy")
+    cut_short(folder)
+    monkeypatch.setattr(Stored, "read", None)
+    assert qfuse.run_ranks(run, 2) == [qfuse.RankError, qfuse.ArgumentError]
 
 
 def test_a_configuration_cannot_name_a_kernel_to_run(llama, tmp_path):

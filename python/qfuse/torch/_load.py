@@ -15,7 +15,7 @@ from qfuse.torch._blocks import adopt, unknown_parts
 from qfuse.torch._convert import calibrate_model, check_calibration, layer_names
 from qfuse.torch._head import largest_channels
 from qfuse.torch._layout import layers_of, layout_of
-from qfuse.torch._lockstep import Lockstep
+from qfuse.torch._lockstep import Lockstep, agree
 from qfuse.torch._model import mark_converted
 from qfuse.torch._norm import terms_of
 from qfuse.torch._recipes import HEAD, Recipe, overridden, recipe_of
@@ -100,7 +100,7 @@ def load_checkpoint(
     exchange: str = "plain",
     calibration: Tensor | None = None,
 ) -> Any:
-    """Fills the checkpoint's model, which can be done once."""
+    """Fills the checkpoint's model, which can be done once. All ranks must call it together."""
     from transformers.utils.logging import tqdm
 
     model, family, dtype = checkpoint.model, checkpoint.family, checkpoint.type_for(dtype)
@@ -119,7 +119,10 @@ def load_checkpoint(
     lockstep = None
     if comm is not None and comm.size > 1:
         digest = hashlib.blake2b(repr((dtype, dict(recipes))).encode(), digest_size=6).hexdigest()
-        lockstep = Lockstep(comm, f"the checkpoint #{checkpoint.tensors.digest()} with the recipe #{digest}")
+        description = f"the checkpoint #{checkpoint.tensors.digest()} with the recipe #{digest}"
+        # Each host has its own files. No rank should read for minutes while another has found a flaw.
+        agree(comm, f"opened {description}")
+        lockstep = Lockstep(comm, description)
 
     is_quiet = comm is not None and comm.rank > 0
     with tqdm(total=1 + len(layouts), desc="Loading", unit="block", leave=False, disable=is_quiet) as progress:
@@ -156,7 +159,8 @@ def load(
 
     A rank reads only its slices of the safetensors, and never holds the float model. The embeddings and the head are
     split by vocabulary, and are quantized alike unless `float_head` is set. `dtype` is that of the activations, by
-    default the checkpoint's. The other keywords are those of `convert`.
+    default the checkpoint's. The other keywords are those of `convert`. All ranks must call this together, since they
+    compare what they have opened before they read it.
 
     A float checkpoint gets `scheme`, by default int8. A quantized one, in compressed-tensors, block FP8, AWQ or GPTQ,
     keeps its codes and scales, and its float layers stay floats unless `overrides` names them.

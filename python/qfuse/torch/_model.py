@@ -24,7 +24,7 @@ from qfuse.torch._native_step import INPUTS, cache_in, call_natively, native_blo
 
 
 def _refuse_to_save() -> NoReturn:
-    raise Error("a converted model cannot be saved or pickled; save the float one, and convert it after loading")
+    raise Error("a converted model cannot be saved or pickled; save the float one, or use qfuse quantize")
 
 
 class ConvertedModel(Guarded):
