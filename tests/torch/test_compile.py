@@ -22,12 +22,12 @@ def recording(graphs):
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
 def test_a_model_is_one_graph(kind):
     comm = qfuse.Communicator.for_threads(1)[0]
-    model = convert(model_of(kind), comm=comm, exchange="int8", calibration=tokens(2, 30))
+    model = convert(model_of(kind, num_hidden_layers=1), comm=comm, exchange="int8", calibration=tokens(2, 30))
     graphs = []
     compiled = torch.compile(model, backend=recording(graphs), fullgraph=True)
     assert error(compiled(tokens(2, 9)).logits, model(tokens(2, 9)).logits) < 1e-6
     (graph,) = graphs
-    assert [str(node.target) for node in graph.graph.nodes].count("qfuse.add_norm_quant") == 4
+    assert [str(node.target) for node in graph.graph.nodes].count("qfuse.add_norm_quant") == 2
 
 
 class Layer(nn.Module):

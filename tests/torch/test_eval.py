@@ -1,5 +1,6 @@
 import json
 import math
+import pickle
 import shutil
 import statistics
 import unicodedata
@@ -13,6 +14,8 @@ from tiny import model_of
 from tokenizers.processors import TemplateProcessing
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+import qfuse
+from qfuse import run_ranks
 from qfuse._cli import main
 from qfuse._eval.plan import plan
 from qfuse._eval.score import mean_of
@@ -143,7 +146,13 @@ def test_a_16_bit_checkpoint_gets_a_last_row_in_its_own_type(model, evaluate, tm
     assert 0 < own["kl_divergence"] < 1e-3
 
 
-def test_each_combination_gets_a_row(evaluate):
+def test_each_combination_gets_a_row(evaluate, monkeypatch):
+    def on_threads(function, size, *arguments, processes):
+        """With the pickling that processes need, but without their seconds of imports."""
+        function, arguments = pickle.loads(pickle.dumps((function, arguments)))
+        return pickle.loads(pickle.dumps(run_ranks(function, size, *arguments)))
+
+    monkeypatch.setattr(qfuse, "run_ranks", on_threads)
     exact, *rows = json.loads(evaluate("--exchange", "plain", "int8", "fp8", "--ranks", "2", "--json"))
     sent = [(row["exchange"], row["ranks"], row["exchanged_bytes_per_token"]) for row in rows]
     assert sent == [("plain", 2, 8 * 512), ("int8", 2, 8 * 128), ("fp8", 2, 8 * 132)]

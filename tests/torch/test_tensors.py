@@ -28,6 +28,7 @@ def test_tensors_give_tensors_with_numpys_bits(scheme, dtype):
         return q.codes, q.scales, total, q.dequantize(), qfuse.linear(q, qfuse.quantize(weight, scheme).pack())
 
     # Large enough for several threads, and strided.
+    torch.set_num_threads(2)
     parts = [slice(0, 200, 2), slice(1, 200, 2), slice(0, 1), slice(200, None)]
     values = normal(500, 400, dtype=getattr(torch, dtype))
     same = np.frombuffer(bytes_of(values), dtype).reshape(values.shape)
