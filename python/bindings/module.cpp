@@ -205,6 +205,7 @@ NB_MODULE(_native, module) {
   define_decoder(module);
 
   module.def("empty_numpy", empty_numpy);
+  module.def("empty_tensor", empty_tensor);
   define(module, "mark_written", mark_written);
   define(module, "quantize", run_quantize);
   define(module, "dequantize", run_dequantize);

@@ -2,6 +2,8 @@
 
 #include <nanobind/ndarray.h>
 
+#include "gil.h"
+
 namespace qfuse::python {
 namespace {
 
@@ -52,10 +54,25 @@ bool make_fx_is_tracing() {
   return !tracer.is_none() && !tracer.attr("get_proxy_mode")().is_none();
 }
 
+nb::handle tensor_class;
+
+// Of a row-major tensor. None if a size is a tracer's symbol.
+nb::object dense_strides(const nb::tuple& shape) {
+  const auto rank = static_cast<Py_ssize_t>(shape.size());
+  nb::object strides = nb::steal(PyTuple_New(rank));
+  int64_t stride = 1;
+  for (Py_ssize_t axis = rank - 1; axis >= 0; --axis) {
+    PyTuple_SET_ITEM(strides.ptr(), axis, nb::int_(stride).release().ptr());
+    int64_t size = 0;
+    if (!nb::try_cast(shape[axis], size, /*convert=*/false)) return nb::none();
+    if (__builtin_mul_overflow(stride, std::max<int64_t>(size, 1), &stride)) return nb::none();
+  }
+  return strides;
+}
+
 }  // namespace
 
 bool is_torch_tensor(nb::handle object) {
-  static nb::handle tensor_class;
   if (!tensor_class) {
     const nb::object torch = loaded_module("torch");
     if (torch.is_none()) return false;
@@ -87,6 +104,20 @@ View view_of_torch(nb::handle tensor, const char* name) {
   view.strides = Dims(std::span<const int64_t>(described.strides, described.ndim));
   view.writable = true;
   return view;
+}
+
+nb::object empty_tensor(nb::handle like, const nb::tuple& shape, nb::handle dtype) {
+  static const nb::handle kIsCpu = PyUnicode_InternFromString("is_cpu");
+  // What torch.compile's programs allocate with. It skips the dispatcher, and takes a fifth of new_empty's time.
+  static const nb::handle kAllocate =
+      nb::object(torch_function("_dynamo").attr("guards").attr("_empty_strided_cpu")).release();
+  if (is_torch_tensor(like) && like.type().is(tensor_class) && like.attr(kIsCpu).ptr() == Py_True) {
+    const nb::object strides = dense_strides(shape);
+    if (!strides.is_none()) return kAllocate(shape, strides, dtype);
+  }
+  nb::object result;
+  sleep_if_ended_in([&] { result = like.attr("new_empty")(shape, nb::arg("dtype") = dtype); });
+  return result;
 }
 
 void expect_untraced(nb::handle result) {

@@ -10,6 +10,9 @@ bool is_torch_tensor(nb::handle object);
 
 View view_of_torch(nb::handle tensor, const char* name);
 
+// A new row-major tensor, as from like.new_empty.
+nb::object empty_tensor(nb::handle like, const nb::tuple& shape, nb::handle dtype);
+
 // PyTorch does not see qfuse write to a tensor. These two do nothing for other objects.
 
 // Refuses while a tracer records this thread, since its graph would hold the tensor's allocation but not the write.

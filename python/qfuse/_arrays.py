@@ -9,7 +9,7 @@ import ml_dtypes  # noqa: F401  (gives NumPy the names of the small float types)
 import numpy as np
 
 from qfuse._errors import ArgumentError, wrong_kind
-from qfuse._native import empty_numpy
+from qfuse._native import empty_numpy, empty_tensor
 
 Array: TypeAlias = Any
 """A NumPy array or a PyTorch tensor."""
@@ -52,13 +52,11 @@ def empty(like: Array, shape: tuple[int, ...], dtype: str) -> Array:
     """A new row-major array of the kind of `like`, on its device."""
     if isinstance(like, np.ndarray):
         return empty_numpy(shape, dtype)
-    # PyTorch parses separate sizes faster than a tuple.
-    return like.new_empty(*shape or [()], dtype=getattr(sys.modules["torch"], dtype))
+    return empty_tensor(like, shape, getattr(sys.modules["torch"], dtype))
 
 
 def empty_like(like: Array) -> Array:
     """As `empty`, with the shape and type of `like`."""
     if isinstance(like, np.ndarray):
         return empty_numpy(like.shape, like.dtype)
-    torch = sys.modules["torch"]
-    return torch.empty_like(like, memory_format=torch.contiguous_format)
+    return empty_tensor(like, tuple(like.shape), like.dtype)

@@ -12,7 +12,7 @@ import numpy as np
 from qfuse import _native
 from qfuse._arrays import Array, empty, float_type_name, shape_of, type_name
 from qfuse._errors import ArgumentError, flag
-from qfuse._native import empty_numpy
+from qfuse._native import empty_numpy, empty_tensor
 from qfuse._schemes import CODE_TYPE_OF_ARRAY, Form, form_of, weight_form
 
 
@@ -198,7 +198,7 @@ def _numpy_layout(shape: tuple[int, ...], dtype: object, name: str, form: Form) 
 def _torch_layout(shape: tuple[int, ...], dtype: object, name: str, form: Form) -> tuple[Any, ...]:
     codes, scales = _shapes(shape, name, form)
     torch = sys.modules["torch"]
-    return codes, scales or [()], getattr(torch, form.codes_dtype), getattr(torch, form.scales_dtype), type_name(dtype)
+    return codes, scales, getattr(torch, form.codes_dtype), getattr(torch, form.scales_dtype), type_name(dtype)
 
 
 def allocate(like: Array, name: str, form: Form) -> Quantized:
@@ -210,7 +210,7 @@ def allocate(like: Array, name: str, form: Form) -> Quantized:
     # A traced tensor's sizes may be symbols, which cannot be hashed.
     layout = _torch_layout if type(like) is sys.modules["torch"].Tensor else _torch_layout.__wrapped__
     codes, scales, codes_dtype, scales_dtype, dtype = layout(shape, like.dtype, name, form)
-    return wrap(like.new_empty(*codes, dtype=codes_dtype), like.new_empty(*scales, dtype=scales_dtype), form, dtype)
+    return wrap(empty_tensor(like, codes, codes_dtype), empty_tensor(like, scales, scales_dtype), form, dtype)
 
 
 def allocate_shaped(like: Array, shape: tuple[int, ...], form: Form, dtype: str) -> Quantized:

@@ -92,6 +92,25 @@ TEST_F(SmallStack, HoldsEachExchangeWithStridedTerms) {
   }
 }
 
+TEST_F(SmallStack, HoldsTheFusedCalls) {
+  on_small_stacks(2, [](qfuse::Context& context, qfuse::Communicator& comm) {
+    for (const auto& [rows, split_rows] : {std::pair{2, true}, {300, true}, {300, false}}) {
+      Tensors tensors;
+      const auto filled = [&](const Dims& shape, double value) {
+        return tensors.add(Array(DataType::float32, shape, value), Layout::scattered);
+      };
+      const qfuse::Quantized weight = quantize(context, filled({256, 256}, 1), Scheme::mxfp8);
+      const qfuse::Quantized x = quantize(context, filled({rows, 256}, 1), Scheme::mxfp8);
+      const qfuse::Quantized inner = allocate(context, {rows, 256}, Scheme::mxfp8);
+      const View values = filled({rows, 256}, 0);
+      linear_act_quant(context, x, weight, inner, {.activation = qfuse::Activation::relu});
+      linear_add_norm_quant(context, {inner, weight, filled({256}, 3)}, {x}, {.comm = &comm, .split_rows = split_rows});
+      dequantize(context, x, values);
+      EXPECT_TRUE(same(read(values), Array(DataType::float32, values.shape, 3)));
+    }
+  });
+}
+
 TEST_F(SmallStack, HoldsTheOtherCallsAndARefusal) {
   on_small_stacks(2, [](qfuse::Context& context, qfuse::Communicator& comm) {
     Tensors tensors;

@@ -134,6 +134,13 @@ TEST(OnGpuApi, WhatOnlyTheCpuHasIsRefused) {
   EXPECT_TRUE(throws(ErrorCode::unavailable, "int4", [&] { quantize(context, values, Scheme::int4); }));
   EXPECT_TRUE(
       throws(ErrorCode::unavailable, "rotation", [&] { quantize(context, values, Scheme::int8.with_rotation()); }));
+  const qfuse::Quantized x = quantize(context, values, Scheme::int8);
+  const qfuse::Quantized result = allocate(context, {2, 2}, Scheme::int8);
+  EXPECT_TRUE(throws(ErrorCode::unavailable, "linear_act_quant",
+                     [&] { linear_act_quant(context, x, x, result, {.activation = qfuse::Activation::relu}); }));
+  EXPECT_TRUE(throws(ErrorCode::unavailable, "linear_add_norm_quant", [&] {
+    linear_add_norm_quant(context, {x, x, tensors.blank(DataType::float32, {2})}, {result});
+  }));
 }
 
 void expect_all_fail(ErrorCode code, std::string_view part, const std::function<MatmulCase(int rank)>& case_of) {

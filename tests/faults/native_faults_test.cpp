@@ -38,19 +38,22 @@ bool throws_on_either_rank(const Rank& rank) {
   return first || second;
 }
 
-// A norm and a layer on ones, with enough work for a second thread.
+// A norm, a layer and the fused calls on ones, with enough work for a second thread.
 class LayerRank {
  public:
   void run(Communicator& comm) {
     std::optional<qfuse::Context> context;
     std::optional<qfuse::Packed> weight;
     std::optional<qfuse::Quantized> x;
+    std::optional<qfuse::Quantized> next;
     try {
       context.emplace(qfuse::ContextOptions{.threads = 2});
       weight = pack(*context, quantize(*context, ones({kColumns, kDepth}), Scheme::mxfp8));
       x = allocate(*context, {kRows, kDepth}, Scheme::mxfp8);
       add_norm_quant(*context, {.x = ones({kRows, kDepth}), .gamma = ones({kDepth}), .beta = ones({kDepth})},
                      {.quantized = x});
+      next = allocate(*context, {kRows, kColumns}, Scheme::int8);
+      linear_act_quant(*context, *x, *weight, *next, {.activation = qfuse::Activation::relu});
     } catch (const std::exception& error) {
       comm.abandon(error.what());
       throw;
@@ -62,6 +65,8 @@ class LayerRank {
     calibrate(*context, {&output, 1}, steps, {.comm = &comm});
     all_reduce(*context, comm, output, output, {qfuse::Exchange::int8, steps});
     EXPECT_NEAR(output_.back(), 4 * kDepth, 1);
+    linear_add_norm_quant(*context, {*x, *weight, ones({kColumns})}, {*next}, {.comm = &comm, .split_rows = true});
+    EXPECT_NEAR(static_cast<const float*>(next->scales.data)[kRows - 1], 1.0 / 127, 1e-6);
   }
 
  private:

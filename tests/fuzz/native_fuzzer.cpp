@@ -150,6 +150,30 @@ void norm(Input& input, Operands& all, Context& context) {
   });
 }
 
+void fused(Input& input, Operands& all, Context& context) {
+  const Scheme scheme = any_scheme(input), next = any_scheme(input).for_activations();
+  const Sizes rows = joined(leading_sizes(input, 2), {input.size(input.flag() ? 140 : 8)});
+  const int64_t k = depth_for(input, scheme), n = depth_for(input, next);
+  const bool normalizes = input.flag(), packed = input.flag(), split_rows = input.flag();
+  const auto activation = static_cast<qfuse::Activation>(input.usually(input.between(0, 6)));
+  const bool gated = !normalizes && activation <= qfuse::Activation::geglu_tanh && n > 0 && n < 1 << 30;
+  const DataType type = float_type(input);
+  const QuantizedOperand x(all, joined(rows, {k}), scheme.for_activations());
+  const QuantizedOperand weight(all, {gated ? 2 * n : n, k}, scheme);
+  const QuantizedOperand result(all, joined(rows, {n}), next, Use::output);
+  const Operand &bias = all.add_if(input.flag(), float32, {gated ? 2 * n : n}), &gamma = all.add(type, {n}),
+                &beta = all.add_if(input.flag(), type, {n}),
+                &residual = all.add_if(input.flag(), type, joined(rows, {n})),
+                &sum = all.add(type, joined(rows, {n}), Use::output);
+  run(all, [&] {
+    const auto weights = packed ? qfuse::LinearWeight(pack(context, weight.view())) : weight.view();
+    if (!normalizes) return linear_act_quant(context, x.view(), weights, result.view(), {activation, if_given(bias)});
+    linear_add_norm_quant(context,
+                          {x.view(), weights, view_of(gamma), if_given(beta), if_given(residual), if_given(bias)},
+                          {result.view(), if_given(sum)}, {.split_rows = split_rows});
+  });
+}
+
 void convert(Input& input, Operands& all, Context& context) {
   const Scheme scheme = any_scheme(input);
   const Sizes shape = joined(leading_sizes(input, 6), {input.size(140), depth_for(input, scheme)});
@@ -191,6 +215,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static qfuse::Context context({.threads = 2});
   fuzz::Input input(data, size);
   fuzz::Operands all(input, fuzz::Operands::Door::native);
-  input.one_of({fuzz::linear, fuzz::linear, fuzz::norm, fuzz::convert, fuzz::exchange})(input, all, context);
+  input.one_of({fuzz::linear, fuzz::linear, fuzz::fused, fuzz::norm, fuzz::convert, fuzz::exchange})(input, all,
+                                                                                                     context);
   return 0;
 }

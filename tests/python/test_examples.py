@@ -31,7 +31,7 @@ def test_an_example_gives_its_result(command):
     assert re.search(r"got (\S+), expected \1\n", result.stdout), result.stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/fused_calls.md"])
 def test_the_programs_on_a_page_run(page):
     programs = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert programs
