@@ -21,6 +21,8 @@
 #include "exchange/collectives.h"
 #include "problem/conversions.h"
 #include "problem/decoder.h"
+#include "problem/local_matmul.h"
+#include "problem/rows.h"
 #include "qfuse/calibration.h"
 
 namespace qfuse::backend {
@@ -87,6 +89,13 @@ class Engine : public Interface {
   virtual Plan<DequantizeProblem> plan(const DequantizeProblem& problem) = 0;
   virtual Plan<ScalePackingProblem> plan(const ScalePackingProblem& problem) = 0;
   virtual Plan<NzConversionProblem> plan(const NzConversionProblem& problem) = 0;
+  // Only the CPU has these two.
+  virtual Plan<RowsProblem> plan(const RowsProblem& /*problem*/) {
+    fail(ErrorCode::unavailable, device_, " has no kernels for CANN's separate norms, activations and quantizers");
+  }
+  virtual Plan<LocalMatmulProblem> plan(const LocalMatmulProblem& /*problem*/) {
+    fail(ErrorCode::unavailable, device_, " has no kernels for CANN's quantized matmul without an all-reduce");
+  }
   // Without a communicator the rank is alone.
   virtual Plan<MatmulProblem> plan(const MatmulProblem& problem, comm::Communicator* communicator) = 0;
   virtual Plan<AllReduceProblem> plan(const AllReduceProblem& problem, comm::Communicator& communicator) = 0;

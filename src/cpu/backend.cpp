@@ -7,9 +7,11 @@
 #include "core/error.h"
 #include "cpu/elements.h"
 #include "cpu/kernel_table.h"
+#include "cpu/matmul/local_matmul.h"
 #include "cpu/matmul/weights.h"
 #include "cpu/norm/norm.h"
 #include "cpu/quantize/quantize.h"
+#include "cpu/rows/rows.h"
 
 namespace qfuse::cpu {
 namespace {
@@ -84,6 +86,14 @@ Engine::Plan<NzConversionProblem> Engine::plan(const NzConversionProblem& /*prob
 
 void Engine::unpack(const ProductProblem& product, bool rotated, std::span<const int64_t> rows, const Matrix& result) {
   unpack_rows(context_, product, rotated, rows, result);
+}
+
+Engine::Plan<RowsProblem> Engine::plan(const RowsProblem& /*problem*/) {
+  return {*this, 0, [this](const RowsProblem& problem) { transform_rows(context_, problem); }};
+}
+
+Engine::Plan<LocalMatmulProblem> Engine::plan(const LocalMatmulProblem& /*problem*/) {
+  return {*this, 0, [this](const LocalMatmulProblem& problem) { multiply_locally(context_, problem); }};
 }
 
 backend::PackedWeight Engine::pack(const ProductProblem& product, const View& scales) {

@@ -45,6 +45,8 @@ class Engine final : public backend::Engine {
   Plan<DequantizeProblem> plan(const DequantizeProblem& problem) override;
   Plan<ScalePackingProblem> plan(const ScalePackingProblem& problem) override;
   Plan<NzConversionProblem> plan(const NzConversionProblem& problem) override;
+  Plan<RowsProblem> plan(const RowsProblem& problem) override;
+  Plan<LocalMatmulProblem> plan(const LocalMatmulProblem& problem) override;
   // These are in plans.cpp.
   Plan<MatmulActivationProblem> plan(const MatmulActivationProblem& problem) override;
   Plan<MatmulNormProblem> plan(const MatmulNormProblem& problem, comm::Communicator* communicator) override;

@@ -49,6 +49,8 @@ constexpr auto kEncodingTable = [] {
 }  // namespace
 
 const CodeTable& code_table(DataType type) {
+  static constexpr CodeTable kUnused{};
+  if (is_layer_float(type)) return kUnused;
   return *with_format(formats::CodeFormats(), type, []<typename Format>(Format) { return &kCodeTable<Format>; });
 }
 

@@ -18,7 +18,7 @@ struct alignas(kCacheLine) CodeTable {
   bool negative_zero_is_nan;
 };
 
-// For one of kCodeTypes.
+// For one of kCodeTypes. The kernels for fp16 and bf16 weights need no table, and get an empty one.
 const CodeTable& code_table(DataType type);
 
 // Element `index` of a run of 8-bit or 4-bit codes.

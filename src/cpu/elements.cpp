@@ -36,6 +36,9 @@ float read_float(const Matrix& matrix, int64_t row, int64_t column) {
     case DataType::float16: return formats::Float16::decode(stored_at<uint16_t>(place));
     case DataType::bfloat16: return formats::BFloat16::decode(stored_at<uint16_t>(place));
     case DataType::e8m0: return formats::E8M0::decode(stored_at<uint8_t>(place));
+    case DataType::int8: return stored_at<int8_t>(place);
+    case DataType::uint8: return stored_at<uint8_t>(place);
+    case DataType::int32: return static_cast<float>(stored_at<int32_t>(place));
     case DataType::int64:
     case DataType::uint64: return formats::PackedScale::decode(stored_at<uint64_t>(place));
     default: refuse("a scale has type ", matrix.type(), ", which is no type for scales");

@@ -6,7 +6,8 @@
 
 namespace qfuse::cpu {
 
-// For a layer's float types, E8M0, and the vendor's packed scales, which have a 64-bit integer type.
+// For a layer's float types, E8M0, integer zero points, and the vendor's packed scales, which have a 64-bit integer
+// type.
 float read_float(const Matrix& matrix, int64_t row, int64_t column);
 void read_floats(const Kernels& kernels, const Matrix& matrix, int64_t row, Range columns, float* values);
 

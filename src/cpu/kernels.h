@@ -12,6 +12,7 @@
 #include "cpu/matmul/kernels.h"
 #include "cpu/norm/kernels.h"
 #include "cpu/quantize/kernels.h"
+#include "cpu/rows/kernels.h"
 
 namespace qfuse::cpu {
 
@@ -26,6 +27,7 @@ struct Kernels {
   // Multiplies each whole 32 values by the normalized Hadamard matrix, which is its own inverse.
   void (*rotate)(float* values, int64_t count);
   ByType<Quantizer> quantizers;
+  RowKernels rows;
 
   MatmulKernels matmuls;
   ActivationKernels activations;

@@ -10,6 +10,10 @@ struct PackedScale {
 
   static constexpr float decode(uint64_t word) { return float_of_bits(static_cast<uint32_t>(word) & kScaleMask); }
 
+  static constexpr int32_t offset_of(uint64_t word) {
+    return (static_cast<int32_t>(word >> kOffsetShift & 0x1FF) ^ 256) - 256;
+  }
+
   static constexpr uint64_t encode(float scale, float offset, Rounding rounding) {
     uint32_t bits = bits_of_float(scale);
     if (is_nan(scale)) {

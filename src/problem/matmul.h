@@ -27,13 +27,22 @@ struct Weights {
   int64_t line_stride = 0;  // in elements
 };
 
+// Weights of fp16 or bf16 that are stored as 8-bit codes. Each is (code + offset) * scale, rounded to its type.
+struct WeightCodes {
+  DataType type = DataType::int8;
+  Matrix scales{};    // a row for each group along k; absent for weights that are stored as they are
+  Matrix offsets{};   // optional; laid out as the scales are
+  int64_t depth = 0;  // of a group: a multiple of 32, or at least k
+};
+
 // p = ((activations x weights + bias) * column_scales) * row_scales, on one rank.
 struct ProductProblem {
   int64_t m = 0;
   int64_t k = 0;
   int64_t n = 0;
-  Matrix activations;  // codes, or bf16 values
+  Matrix activations;  // codes, bf16 values, or values of the weights' type
   Weights weights;
+  WeightCodes weight_codes{};
   // Optional scales that change along k, and so apply inside the sum. Float activations have none unless the weights
   // have some of the same depth; int8 ones have groups of 32. A row of the weights' is a column of the product.
   GroupScales activation_groups;

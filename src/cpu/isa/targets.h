@@ -12,10 +12,12 @@
   void install_codecs(Kernels&);                                                                               \
   void install_matmuls(Kernels&);                                                                              \
   void install_activations(Kernels&);                                                                          \
+  void install_rows(Kernels&);                                                                                 \
+  void install_half_matmuls(Kernels&);                                                                         \
   void install_attention(Kernels&);                                                                            \
   inline void install_all(Kernels& kernels) {                                                                  \
     for (auto* install : {install_norm, install_quantizers, install_epilogue, install_codecs, install_matmuls, \
-                          install_activations, install_attention}) {                                           \
+                          install_activations, install_rows, install_half_matmuls, install_attention}) {       \
       install(kernels);                                                                                        \
     }                                                                                                          \
   }                                                                                                            \

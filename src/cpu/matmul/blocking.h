@@ -53,7 +53,7 @@ constexpr int64_t kColumnStep = 128;
 enum class WeightOrder : uint8_t {
   packed,
   nk,         // each column is one run of memory
-  nk_strips,  // in NZ format, with long runs along k that interleave several columns
+  nk_strips,  // long runs along k that no kernel reads in place: NZ format, or codes that must be decoded
   kn,         // the long runs are along n
 };
 

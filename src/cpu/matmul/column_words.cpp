@@ -43,6 +43,17 @@ void gather_words(const Kernels& kernels, const MatmulKernel& kernel, const Matr
       continue;
     }
     std::fill_n(words, nr, filler);
+    // CANN's MX scales for [k][n] weights lie in pairs, column after column.
+    if (size == 1 && some.size() == 4 && values.at(0, some.begin + 1) == values.at(0, some.begin) + 1 &&
+        values.at(0, some.begin + 3) == values.at(0, some.begin + 2) + 1) {
+      const std::byte* const low = values.at(columns.begin, some.begin);
+      const std::byte* const high = values.at(columns.begin, some.begin + 2);
+      for (int64_t i = 0; i < columns.size(); ++i) {
+        std::memcpy(words + i, low + i * stride, 2);
+        std::memcpy(reinterpret_cast<std::byte*>(words + i) + 2, high + i * stride, 2);
+      }
+      continue;
+    }
     for (int64_t group = 0; group < some.size(); ++group) {
       const std::byte* const first = values.at(columns.begin, some.begin + group);
       for (int64_t i = 0; i < columns.size(); ++i)

@@ -34,7 +34,7 @@ const MatmulKernel& MatmulKernels::find(DataType x, const ScaleFormat& x_scales,
 }
 
 const MatmulKernel& MatmulKernels::find(DataType weight) const {
-  return last_for(kCodeTypes, weight, {Scaling::none, Scaling::block, Scaling::mx, Scaling::groups});
+  return last_for(kCodeTypes | kLayerFloats, weight, {Scaling::none, Scaling::block, Scaling::mx, Scaling::groups});
 }
 
 Scaling scaling_of(DataType x, const ScaleFormat& x_scales, const ScaleFormat& weight_scales) {

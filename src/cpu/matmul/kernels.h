@@ -130,6 +130,23 @@ struct PanelPackers {
   void (*transpose_words)(const std::byte* lines, int64_t stride, int64_t words, uint32_t* result) = nullptr;
 };
 
+// Turns some depths of a panel of 8-bit codes into those of a panel of 16-bit floats, as WeightCodes describes.
+struct DecodeJob {
+  PanelCodes codes;
+  DataType type;  // the codes'
+  const CodeTable* table;
+  Range depths;         // from the start of both panels; they begin at a multiple of 32
+  const float* scales;  // for each of nr columns
+  const float* offsets;
+  std::byte* panel;
+  int64_t stream_stride;
+};
+
+struct PanelDecoder {
+  PanelPackers packers{};  // for the codes
+  void (*decode)(const DecodeJob&) = nullptr;
+};
+
 // Both packers take one row of one segment, padded with zeros to a multiple of `padding` elements.
 struct RowPackers {
   int64_t words;        // what a row takes in each segment
@@ -169,6 +186,7 @@ struct MatmulKernel {
   // Optional, for weights that are not packed. The first takes few rows, and [n][k] weights without ragged edges.
   void (*multiply_in_place)(const PanelJob&) = nullptr;
   void (*gemv)(const GemvJob&) = nullptr;
+  PanelDecoder decoder{};  // every kernel for 16-bit weights has one
   // Optional. A thread calls them before and after its jobs, for instructions that must be set up.
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;

@@ -302,8 +302,7 @@ void Product::share_out(Range all_rows, Range columns, int64_t step, int weights
     const Range rows = all_rows.slice(pass, pass_rows);
     activations_.pack(rows);
 
-    const ProductShape shape{rows.size(), first.k, columns.size(), bits_of(first.weights.type),
-                             order_of(first.weights)};
+    const ProductShape shape{rows.size(), first.k, columns.size(), bits_of(first.weights.type), order_of(first)};
     ProductShape work = shape;
     work.n *= weights_each;
     const int threads = std::min(context_.threads(), threads_worth_using(work));

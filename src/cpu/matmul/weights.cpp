@@ -18,10 +18,14 @@ constexpr auto kUnitScales = [] {
   return words;
 }();
 
+DataType stored_type(const ProductProblem& problem) {
+  return problem.weight_codes.scales ? problem.weight_codes.type : problem.weights.type;
+}
+
 int64_t line_stride_of(const ProductProblem& problem) {
   const Weights& weights = problem.weights;
   if (weights.layout == Weights::Layout::nz) return Nz{weights.transposed ? problem.n : problem.k, 0}.strip_bytes();
-  return bytes_of(weights.type, weights.line_stride);
+  return bytes_of(stored_type(problem), weights.line_stride);
 }
 
 // Streams that lay a power of two apart would crowd the same cache sets and memory banks.
@@ -32,11 +36,13 @@ int64_t packed_column_bytes_of(const ProductProblem& problem, const PanelLayout&
 
 }  // namespace
 
-WeightOrder order_of(const Weights& weights) {
+WeightOrder order_of(const ProductProblem& problem) {
+  const Weights& weights = problem.weights;
   if (weights.layout == Weights::Layout::packed) return WeightOrder::packed;
   // NZ cuts the last axis into strips, so that its long runs follow the first.
   if (weights.layout == Weights::Layout::nz) return weights.transposed ? WeightOrder::kn : WeightOrder::nk_strips;
-  return weights.transposed ? WeightOrder::nk : WeightOrder::kn;
+  if (!weights.transposed) return WeightOrder::kn;
+  return problem.weight_codes.scales ? WeightOrder::nk_strips : WeightOrder::nk;
 }
 
 Buffer pack_weights(Context& context, const ProductProblem& problem) {
@@ -75,16 +81,21 @@ WeightPanels::WeightPanels(const Kernels& kernels, const MatmulKernel& kernel, c
       kernel_(kernel),
       problem_(problem),
       weights_(problem.weights),
-      order_(order_of(weights_)),
+      stored_(stored_type(problem)),
+      order_(order_of(problem)),
       line_stride_(line_stride_of(problem)),
       packed_column_bytes_(packed_column_bytes_of(problem, layout_)) {}
 
 PanelCodes WeightPanels::codes(Range columns, Range depths, PanelScratch& scratch, Prefetcher& ahead) const {
   assert(columns.begin % layout_.nr == 0 && columns.size() <= layout_.nr && depths.begin % kBlockSide == 0);
   if (is_packed()) return {weights_.data + codes_offset(columns.begin, depths.begin), packed_stream_stride()};
-  assert(depths.size() <= kMaxKc);
+  assert(bytes_of(weights_.type, depths.size()) <= kMaxKc);
   const int64_t stream_stride = kMaxKc * layout_.stream_columns();
-  make_panel(columns, depths, scratch.codes.data(), stream_stride, scratch.spare.data(), ahead);
+  if (problem_.weight_codes.scales) {
+    decode_panel(columns, depths, scratch, ahead);
+  } else {
+    make_panel(columns, depths, scratch.codes.data(), stream_stride, scratch.spare.data(), ahead);
+  }
   return {scratch.codes.data(), stream_stride};
 }
 
@@ -128,8 +139,12 @@ bool WeightPanels::moderate(Range columns, Range depths, uint32_t* exponents) co
       uint8_t& scale = reinterpret_cast<uint8_t*>(word)[index % kWordBytes];
       if (is_moderate(scale)) continue;
       const Patch patch = patch_of({column, column + 1}, group);
-      std::array<std::byte, kMxDepth> codes;
-      copy_padded(patch, patch.lines.size(), patch.bytes.size(), codes.data());
+      std::array<std::byte, kMxDepth> codes{};
+      if (pairs_columns()) {
+        gather_nibbles({column, column + 1}, group, 0, codes.data());
+      } else {
+        copy_padded(patch, patch.lines.size(), patch.bytes.size(), codes.data());
+      }
       if (scales_nothing(scale, codes.data(), weights_.type, {0, group.size()})) {
         scale = kUnitExponent;
       } else {
@@ -197,8 +212,10 @@ int64_t WeightPanels::zero_points_offset(int64_t column, int64_t depth) const {
 }
 
 WeightPanels::Patch WeightPanels::patch_of(Range columns, Range depths) const {
-  if (!weights_.transposed) return {depths, columns};
-  return {columns, {bytes_of(weights_.type, depths.begin), bytes_of(weights_.type, depths.end)}};
+  const auto bytes = [&](Range elements) {
+    return Range{elements.begin * bits_of(stored_) / 8, bytes_of(stored_, elements.end)};
+  };
+  return weights_.transposed ? Patch{columns, bytes(depths)} : Patch{depths, bytes(columns)};
 }
 
 const std::byte* WeightPanels::start_of(const Patch& patch) const {
@@ -211,15 +228,55 @@ const std::byte* WeightPanels::start_of(const Patch& patch) const {
 // A packer takes only whole panels, so one at a ragged edge is padded first.
 void WeightPanels::make_panel(Range columns, Range depths, std::byte* panel, int64_t stream_stride, std::byte* spare,
                               Prefetcher& ahead) const {
-  PackPanel* const pack = weights_.transposed ? kernel_.panel_packers.from_nk : kernel_.panel_packers.from_kn;
-  const Patch patch = patch_of(columns, depths);
-  const int64_t bytes = bytes_of(weights_.type, depths.size());
+  const PanelPackers& packers = problem_.weight_codes.scales ? kernel_.decoder.packers : kernel_.panel_packers;
+  const int64_t bytes = bytes_of(stored_, depths.size());
   const int64_t padded = round_up(bytes, layout_.padding);
+  if (pairs_columns()) {
+    std::memset(spare, 0, layout_.nr * padded);
+    gather_nibbles(columns, depths, padded, spare);
+    return packers.from_nk(spare, padded, padded, layout_.flip, panel, stream_stride, ahead);
+  }
+  PackPanel* const pack = weights_.transposed ? packers.from_nk : packers.from_kn;
+  const Patch patch = patch_of(columns, depths);
   if (!is_nz() && columns.size() == layout_.nr && bytes == padded)
     return pack(start_of(patch), line_stride_, padded, layout_.flip, panel, stream_stride, ahead);
-  const int64_t line_bytes = weights_.transposed ? padded : layout_.nr;
-  copy_padded(patch, weights_.transposed ? layout_.nr : padded, line_bytes, spare);
+  const int64_t line_bytes = weights_.transposed ? padded : bytes_of(stored_, layout_.nr);
+  copy_padded(patch, weights_.transposed ? layout_.nr : padded / bytes_of(stored_), line_bytes, spare);
   pack(spare, line_bytes, padded, layout_.flip, panel, stream_stride, ahead);
+}
+
+// The codes are half as large as the weights, so their panel and their padded copy share the spare memory.
+void WeightPanels::decode_panel(Range columns, Range depths, PanelScratch& scratch, Prefetcher& ahead) const {
+  const WeightCodes& stored = problem_.weight_codes;
+  const int64_t stream_stride = kMaxKc * layout_.stream_columns();
+  std::byte* const codes = scratch.spare.data();
+  make_panel(columns, depths, codes, stream_stride / 2, codes + kMaxKc * kMaxNr / 2, ahead);
+  std::array<float, kMaxNr> scales{};
+  std::array<float, kMaxNr> offsets{};
+  for (int64_t first = depths.begin; first < depths.end;) {
+    const int64_t group = first / stored.depth;
+    const int64_t end = std::min((group + 1) * stored.depth, depths.end);
+    read_floats(kernels_, stored.scales, group, columns, scales.data());
+    if (stored.offsets) read_floats(kernels_, stored.offsets, group, columns, offsets.data());
+    kernel_.decoder.decode({{codes, stream_stride / 2},
+                            stored.type,
+                            &code_table(stored.type),
+                            {first - depths.begin, end - depths.begin},
+                            scales.data(),
+                            offsets.data(),
+                            scratch.codes.data(),
+                            stream_stride});
+    first = end;
+  }
+}
+
+// Into lines of zeros, one for each column.
+void WeightPanels::gather_nibbles(Range columns, Range depths, int64_t line_bytes, std::byte* lines) const {
+  for (int64_t depth = 0; depth < depths.size(); ++depth) {
+    const std::byte* const source = weights_.data + (depths.begin + depth) * line_stride_;
+    for (int64_t i = 0; i < columns.size(); ++i)
+      lines[i * line_bytes + depth / 2] |= std::byte{code_at(source, stored_, columns.begin + i)} << 4 * (depth % 2);
+  }
 }
 
 void WeightPanels::copy_padded(const Patch& patch, int64_t lines, int64_t line_bytes, std::byte* copy) const {

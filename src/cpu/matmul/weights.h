@@ -13,7 +13,7 @@
 
 namespace qfuse::cpu {
 
-WeightOrder order_of(const Weights& weights);
+WeightOrder order_of(const ProductProblem& problem);
 
 // The weights of a problem in the packed layout, which only this context's kernels can read.
 Buffer pack_weights(Context& context, const ProductProblem& problem);
@@ -37,7 +37,7 @@ class WeightPanels {
 
   [[nodiscard]] WeightOrder order() const { return order_; }
 
-  // Unless the weights are packed, this takes at most kMaxKc depths.
+  // Unless the weights are packed, this takes at most kMaxKc bytes of each column.
   PanelCodes codes(Range columns, Range depths, PanelScratch& scratch, Prefetcher& ahead) const;
   // For at most kMaxKw depths; with Scaling::groups, as many as codes() takes.
   PanelScales scales(Scaling scaling, Range columns, Range depths, PanelScratch& scratch) const;
@@ -70,6 +70,8 @@ class WeightPanels {
 
   [[nodiscard]] bool is_packed() const { return order_ == WeightOrder::packed; }
   [[nodiscard]] bool is_nz() const { return weights_.layout == Weights::Layout::nz; }
+  // 4-bit weights as [k][n], where a byte holds codes of two columns.
+  [[nodiscard]] bool pairs_columns() const { return bits_of(stored_) == 4 && !weights_.transposed; }
 
   // Offsets in the packed layout.
   [[nodiscard]] int64_t codes_offset(int64_t column, int64_t depth) const;
@@ -81,6 +83,8 @@ class WeightPanels {
   [[nodiscard]] const std::byte* start_of(const Patch& patch) const;
   void make_panel(Range columns, Range depths, std::byte* panel, int64_t stream_stride, std::byte* spare,
                   Prefetcher& ahead) const;
+  void decode_panel(Range columns, Range depths, PanelScratch& scratch, Prefetcher& ahead) const;
+  void gather_nibbles(Range columns, Range depths, int64_t line_bytes, std::byte* lines) const;
   void copy_padded(const Patch& patch, int64_t lines, int64_t line_bytes, std::byte* copy) const;
   void make_scales(Range columns, Range depths, uint32_t* words) const;
   void make_zero_points(Range columns, Range depths, uint32_t* words) const;
@@ -94,6 +98,7 @@ class WeightPanels {
   const ProductProblem& problem_;
   const Weights& weights_;
   const GroupScales& groups_ = problem_.weight_groups;
+  DataType stored_;  // the weights' type, or that of their codes
   WeightOrder order_;
   int64_t line_stride_;  // of unpacked weights, in bytes; in NZ format, between strips
   int64_t packed_column_bytes_;

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "cpu/norm/moments.h"
 #include "cpu/quantize/quantize.h"
 
 namespace qfuse::cpu {
@@ -25,12 +26,6 @@ struct NormScratch {
   // For strided tensors: five that change with the row, then gamma, beta and two for each output.
   std::array<Run, 11> spare;
 };
-
-Moments merged(const Moments& a, const Moments& b) {
-  const double count = a.count + b.count;
-  const double gap = b.mean - a.mean;
-  return {count, a.mean + gap * (b.count / count), a.squares + b.squares + gap * gap * (a.count * b.count / count)};
-}
 
 bool needs_largest_of_row(const NormOutput& output) {
   return output.quantization == Quantization::dynamic && !output.result.scales.format.grouped();
@@ -82,14 +77,7 @@ class Passes {
   }
 
   void normalize_by(const Moments& moments) {
-    const double centre = problem_.subtract_mean ? moments.mean : 0;
-    const double variance = moments.squares / moments.count + (moments.mean - centre) * (moments.mean - centre);
-    const double factor = 1 / std::sqrt(variance + problem_.epsilon);
-    for (Normalization& by : by_) {
-      by.mean = static_cast<float>(centre);
-      by.factor = static_cast<float>(factor);
-      by.shift = static_cast<float>((by.mean - centre) * factor);
-    }
+    for (Normalization& by : by_) standardize(by, moments, problem_.subtract_mean, problem_.epsilon);
   }
 
   // Makes t, which is what gets quantized, and returns max|t|.

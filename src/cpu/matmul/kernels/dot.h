@@ -1,7 +1,7 @@
 // Most CPUs multiply small numbers in one way: each 32-bit lane takes a few codes along k from each side, and adds
 // their products to its own sum. tiles.h writes a whole kernel once for all such instructions, over a Dot.
 //
-// A word is four bytes of one column's codes along k. A panel is four vectors wide, and each vector of columns is a
+// A word is four bytes of one column's weights along k. A panel is four vectors wide, and each vector of columns is a
 // stream, as [word][column]. A step is one multiply instruction, and a word takes one to eight. A row of a segment is
 // packed as [step][word], with kSegmentSteps operands in all.
 //

@@ -64,7 +64,7 @@ constexpr RowPackers kRowPackers = [] {
                      .has_starts = kIs<Dot, Fp4Dot>,
                      .offset = [](int64_t row, int64_t depth) { return row * kSegmentSteps + words_in<Dot>(depth); },
                      .pack_codes = pack_codes<Dot>};
-  if constexpr (kIs<Dot, FloatDot>) packers.pack_values = pack_values<Dot>;
+  if constexpr (kIs<Dot, FloatDot> && Dot::kCodes > 2) packers.pack_values = pack_values<Dot>;
   return packers;
 }();
 

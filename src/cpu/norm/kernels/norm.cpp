@@ -6,12 +6,6 @@ namespace {
 
 // The arithmetic of the later passes, as functions of a place in the run.
 
-template <DataType kType, typename Lanes>
-F32 normalized(const float* x, const Normalization& by, Lanes at) {
-  const F32 standard = multiply_add(load_bits<F32>(x, at) - by.mean, splat(by.factor), splat(by.shift));
-  return multiply_add(standard, load<kType>(by.gamma, at), by.beta == nullptr ? F32{} : load<kType>(by.beta, at));
-}
-
 template <DataType kType, DataType kScaleType, bool kDivide>
 auto scaled_values(const float* x, Normalization by) {
   return [=](auto at) {

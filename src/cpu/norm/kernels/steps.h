@@ -40,6 +40,13 @@ void fetch_step(const Traffic& traffic, int64_t first) {
   });
 }
 
+// `by` has gamma and beta of this type.
+template <DataType kType, typename Lanes>
+F32 normalized(const float* x, const Normalization& by, Lanes at) {
+  const F32 standard = multiply_add(load_bits<F32>(x, at) - by.mean, splat(by.factor), splat(by.shift));
+  return multiply_add(standard, load<kType>(by.gamma, at), by.beta == nullptr ? F32{} : load<kType>(by.beta, at));
+}
+
 // A run that is written a whole vector at a time.
 class Output {
  public:

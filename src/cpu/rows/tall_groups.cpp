@@ -1,0 +1,127 @@
+// Dynamic scales that cover several rows: one for the tensor, for each column of a batch, or for each block. A patch of
+// rows and columns is read twice, first for each column's range and then for the codes.
+#include <mutex>
+
+#include "cpu/rows/row_runs.h"
+
+namespace qfuse::cpu {
+namespace {
+
+// With 128 rows, a patch then stays in the second-level cache between its passes.
+constexpr int64_t kPatchColumns = 2048;
+
+struct PatchScratch {
+  RowRun values;
+  RowRun spare;
+  RowRun scales;
+  RowRun offsets;
+  ParameterRun smoothing;
+  ColumnRanges ranges;
+};
+
+class PatchPasses {
+ public:
+  PatchPasses(const Context& context, const RowsProblem& problem, const DynamicScales& dynamic, const Worker& worker)
+      : kernels_(context.kernels()), problem_(problem), dynamic_(dynamic), scratch_(worker.scratch<PatchScratch>()) {}
+
+  const ColumnRanges& measure(Range rows, Range columns) {
+    scratch_.ranges.reset(columns.size());
+    for (int64_t row = rows.begin; row < rows.end; ++row)
+      scratch_.ranges.include(kernels_, load(row, columns), columns.size());
+    return scratch_.ranges;
+  }
+
+  // Gives these of a patch's columns their scale.
+  void use(Range columns, ScaleAndOffset found) {
+    std::fill_n(&scratch_.scales[columns.begin], columns.size(), found.scale);
+    std::fill_n(&scratch_.offsets[columns.begin], columns.size(), found.offset);
+  }
+
+  void encode(Range rows, Range columns) {
+    const Matrix& codes = problem_.outputs[0].values;
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const float* const values = load(row, columns);
+      codes.write(row, columns, bytes_in(scratch_.spare), [&](std::byte* dense) {
+        kernels_.rows.encode[codes.type()](
+            {values, columns.size(), scratch_.scales.data(), dynamic_.offsets ? scratch_.offsets.data() : nullptr, 0,
+             true, false, CodeRounding::nearest, dense},
+            streams_.fetching(row + rows.size(), columns.begin, 0, codes));
+      });
+    }
+  }
+
+  void quantize(int64_t block, Range columns) {
+    const Range rows = dynamic_.scales.rows_of(block);
+    const ColumnRanges& ranges = measure(rows, columns);
+    const int64_t depth = dynamic_.scales.format.depth;
+    for (int64_t index = 0; index * depth < columns.size(); ++index) {
+      const Range group = Range{0, columns.size()}.slice(index, depth);
+      const auto [least, most] = ranges.range_of(group);
+      const ScaleAndOffset found = scale_for_range(dynamic_, least, most);
+      write_found(dynamic_, block, columns.begin / depth + index, found);
+      use(group, found);
+    }
+    encode(rows, columns);
+  }
+
+ private:
+  const float* load(int64_t row, Range columns) {
+    const Matrix& input = problem_.input;
+    kernels_.rows.load[input.type()](input.read(row, columns, bytes_in(scratch_.spare)),
+                                     scratch_.smoothing.of(kernels_, dynamic_.smoothing, row, columns, true),
+                                     columns.size(), scratch_.values.data(),
+                                     streams_.fetching(row + 2, columns.begin, 1));
+    return scratch_.values.data();
+  }
+
+  const Kernels& kernels_;
+  const RowsProblem& problem_;
+  const DynamicScales& dynamic_;
+  PatchScratch& scratch_;
+  RowStreams streams_{kernels_, problem_};
+};
+
+void quantize_whole_tensor(Context& context, const RowsProblem& problem, const DynamicScales& dynamic) {
+  const auto for_each_patch = [&](const auto& body) {
+    context.run_over({0, problem.rows}, bytes_of(DataType::float32, problem.width),
+                     [&](Range rows, const Worker& worker) {
+                       PatchPasses passes(context, problem, dynamic, worker);
+                       for (int64_t run = 0; run * kRowRun < problem.width; ++run)
+                         body(passes, rows, Range{0, problem.width}.slice(run, kRowRun));
+                     });
+  };
+  std::mutex mutex;
+  float least = INFINITY;
+  float most = -INFINITY;
+  for_each_patch([&](PatchPasses& passes, Range rows, Range columns) {
+    const auto [low, high] = passes.measure(rows, columns).range_of({0, columns.size()});
+    const std::lock_guard lock(mutex);
+    least = std::min(least, low);
+    most = std::isnan(high) ? high : std::max(most, high);
+  });
+  const ScaleAndOffset found = scale_for_range(dynamic, least, most);
+  write_found(dynamic, 0, 0, found);
+  for_each_patch([&](PatchPasses& passes, Range rows, Range columns) {
+    passes.use({0, columns.size()}, found);
+    passes.encode(rows, columns);
+  });
+}
+
+}  // namespace
+
+void quantize_tall_groups(Context& context, const RowsProblem& problem) {
+  const DynamicScales& dynamic = problem.outputs[0].dynamic.value();  // NOLINT(bugprone-unchecked-optional-access)
+  const GroupScales& scales = dynamic.scales;
+  if (scales.format.whole_tensor()) return quantize_whole_tensor(context, problem, dynamic);
+  const int64_t blocks = scales.block_of(problem.rows - 1) + 1;
+  const int64_t patch_bytes = bytes_of(DataType::float32, scales.format.rows * std::min(problem.width, kPatchColumns));
+  // Down the rows first, so that the patch which encode() fetches is the next.
+  context.run_over({0, blocks * ceil_div(problem.width, kPatchColumns)}, patch_bytes,
+                   [&](Range patches, const Worker& worker) {
+                     PatchPasses passes(context, problem, dynamic, worker);
+                     for (int64_t patch = patches.begin; patch < patches.end; ++patch)
+                       passes.quantize(patch % blocks, Range{0, problem.width}.slice(patch / blocks, kPatchColumns));
+                   });
+}
+
+}  // namespace qfuse::cpu
