@@ -3,6 +3,7 @@ ASCEND_HOME_PATH=$(CDPATH='' cd -- "$(dirname -- "$(readlink -f -- "${BASH_SOURC
 if [ -f "$ASCEND_HOME_PATH/include/acl/acl.h" ]; then
   export ASCEND_HOME_PATH
   export ASCEND_CUSTOM_PATH="$ASCEND_HOME_PATH"
+  export ASCEND_OPP_PATH="$ASCEND_HOME_PATH"
   export LD_LIBRARY_PATH="$ASCEND_HOME_PATH/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 else
   unset ASCEND_HOME_PATH

@@ -8,4 +8,7 @@ target_link_libraries(example_layer PRIVATE qfuse::qfuse)
 
 add_executable(example_cann cann.cpp)
 target_link_libraries(example_cann PRIVATE qfuse::cann)
-set_target_properties(example_cann PROPERTIES CXX_STANDARD 11)
+
+add_executable(example_cann_mlp cann_mlp.cpp)
+target_link_libraries(example_cann_mlp PRIVATE qfuse::cann Threads::Threads)
+set_target_properties(example_cann example_cann_mlp PROPERTIES CXX_STANDARD 11)

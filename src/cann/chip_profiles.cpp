@@ -2,7 +2,8 @@
 
 #include <array>
 
-#include "core/settings.h"
+#include "cann/data_types.h"
+#include "cann/status.h"
 
 namespace qfuse::cann {
 namespace {
@@ -21,6 +22,15 @@ constexpr std::array<Int8ScaleRule, 4> kScalesFollowOutput{{
     {.output = float16, .per_token = true, .scales = kFloat},
 }};
 constexpr std::array<std::string_view, 2> kCommModes{"ai_cpu", "ccu"};
+constexpr auto kAbsentOn950 = std::to_array<AbsentOperator>({{"aclnnAscendQuant"}});
+constexpr auto kAbsentOn910B = std::to_array<AbsentOperator>({
+    {"aclnnAddLayerNormQuant"},
+    {"aclnnAddRmsNormDynamicMxQuant"},
+    {"aclnnDynamicMxQuant", ACLNN_ERR_RUNTIME_ERROR},
+    {"aclnnDynamicMxQuantV2", ACLNN_ERR_RUNTIME_ERROR},
+    {"aclnnDynamicQuantV3"},
+    {"aclnnDynamicQuantV4"},
+});
 
 // Indexed by Chip.
 constexpr std::array<ChipProfile, 3> kProfiles{{
@@ -32,7 +42,7 @@ constexpr std::array<ChipProfile, 3> kProfiles{{
      .mx_scales_per_batch = true,
      .comm_modes = kCommModes,
      .null_comm_mode = true,
-     .add_layer_norm_quant = true},
+     .absent_operators = {}},
     {.name = "Ascend950",
      .element_types = kAllElements,
      .nz_types = kInt8,
@@ -41,7 +51,7 @@ constexpr std::array<ChipProfile, 3> kProfiles{{
      .mx_scales_per_batch = false,
      .comm_modes = kCommModes,
      .null_comm_mode = false,
-     .add_layer_norm_quant = true},
+     .absent_operators = kAbsentOn950},
     {.name = "Ascend910B",
      .element_types = kInt8,
      .nz_types = kInt8,
@@ -50,11 +60,25 @@ constexpr std::array<ChipProfile, 3> kProfiles{{
      .mx_scales_per_batch = false,
      .comm_modes = std::span(kCommModes).first(1),
      .null_comm_mode = true,
-     .add_layer_norm_quant = false},
+     .absent_operators = kAbsentOn910B},
 }};
 
 }  // namespace
 
 const ChipProfile& chip_profile() { return kProfiles.at(static_cast<size_t>(settings().chip)); }
+
+void expect_on_chip(std::string_view operation) {
+  const ChipProfile& chip = chip_profile();
+  for (const AbsentOperator& absent : chip.absent_operators) {
+    if (absent.name == operation)
+      throw OperatorError(absent.status, cat("there is no such operator under QFUSE_SOC=", chip.name));
+  }
+}
+
+void expect_on_chip(const NamedView& codes) {
+  const ChipProfile& chip = chip_profile();
+  if (std::ranges::count(chip.element_types, codes.type()) == 0)
+    chip.refuse(codes.name(), " has type ", name_of(codes.type()), ", but must have ", names_of(chip.element_types));
+}
 
 }  // namespace qfuse::cann

@@ -4,8 +4,9 @@
 #include <span>
 #include <string_view>
 
-#include "core/data_type.h"
-#include "core/error.h"
+#include "aclnn/acl_meta.h"
+#include "core/named_view.h"
+#include "core/settings.h"
 
 namespace qfuse::cann {
 
@@ -14,6 +15,11 @@ struct Int8ScaleRule {
   DataType output;
   bool per_token;
   std::span<const DataType> scales;
+};
+
+struct AbsentOperator {
+  std::string_view name;
+  aclnnStatus status = ACLNN_ERR_PARAM_INVALID;
 };
 
 struct ChipProfile {
@@ -25,7 +31,7 @@ struct ChipProfile {
   bool mx_scales_per_batch;
   std::span<const std::string_view> comm_modes;
   bool null_comm_mode;
-  bool add_layer_norm_quant;
+  std::span<const AbsentOperator> absent_operators;
 
   template <typename... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
@@ -35,5 +41,15 @@ struct ChipProfile {
 
 // Without QFUSE_SOC, one that narrows nothing.
 const ChipProfile& chip_profile();
+
+// That the chip has this operator, or this tensor's type of codes.
+void expect_on_chip(std::string_view operation);
+void expect_on_chip(const NamedView& codes);
+
+// A rule of one operator that only one chip has.
+template <typename... Parts>
+void require_on(Chip chip, bool holds, const Parts&... parts) {
+  if (!holds && settings().chip == chip) chip_profile().refuse(parts...);
+}
 
 }  // namespace qfuse::cann

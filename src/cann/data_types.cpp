@@ -50,6 +50,8 @@ std::optional<DataType> data_type_of(aclDataType type) {
   return known == nullptr ? std::nullopt : known->type;
 }
 
+aclDataType code_of(DataType type) { return std::ranges::find(kKnownTypes, type, &KnownType::type)->code; }
+
 std::string name_of(aclDataType type) {
   const KnownType* known = find_type(type);
   return known == nullptr ? cat("type number ", static_cast<int>(type)) : cat(known->name);

@@ -9,6 +9,7 @@ namespace qfuse::cann {
 
 // Nothing for a type that no operator takes.
 std::optional<DataType> data_type_of(aclDataType type);
+aclDataType code_of(DataType type);
 
 // Types as CANN spells them. One that it does not know is shown by its number.
 std::string name_of(aclDataType type);

@@ -21,6 +21,8 @@ Statuses statuses_of(const std::exception& error) noexcept {
   if (const auto* misuse = dynamic_cast<const RuntimeError*>(&error)) {
     return {misuse->status(), ACLNN_ERR_RUNTIME_ERROR, HCCL_E_PARA};
   }
+  if (const auto* refusal = dynamic_cast<const OperatorError*>(&error))
+    return {ACL_ERROR_INVALID_PARAM, refusal->status(), HCCL_E_PARA};
   const auto* own = dynamic_cast<const Error*>(&error);
   if (own == nullptr) return {ACL_ERROR_RT_INTERNAL_ERROR, ACLNN_ERR_INNER, HCCL_E_INTERNAL};
   switch (own->code()) {

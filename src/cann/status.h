@@ -21,6 +21,18 @@ class RuntimeError : public Error {
   aclError status_;
 };
 
+// A refusal for which an operator's page gives another status than 161002.
+class OperatorError : public Error {
+ public:
+  OperatorError(aclnnStatus status, const std::string& message)
+      : Error(ErrorCode::invalid_argument, message), status_(status) {}
+
+  [[nodiscard]] aclnnStatus status() const { return status_; }
+
+ private:
+  aclnnStatus status_;
+};
+
 struct Statuses {
   aclError acl;
   aclnnStatus aclnn;

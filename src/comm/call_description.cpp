@@ -20,9 +20,16 @@ std::string described(const NormDescription& norm) {
 
 void append(std::string& text, const CallDescription& call) {
   using enum Operation;
-  constexpr std::array kNames{
-      "matmul + all-reduce", "all-reduce", "reduce-scatter", "all-gather",
-      "all-to-all",          "broadcast",  "barrier",        "matmul + all-reduce + norm by rows"};
+  constexpr std::array kNames{"matmul + all-reduce",
+                              "all-reduce",
+                              "reduce-scatter",
+                              "all-gather",
+                              "all-to-all",
+                              "broadcast",
+                              "barrier",
+                              "matmul + all-reduce + norm by rows",
+                              "reduce",
+                              "scatter"};
   text += cat("call ", call.sequence, ", ", kNames.at(static_cast<size_t>(call.operation)));
   if (call.operation == matmul || call.operation == matmul_norm || call.rows != 1 ||
       call.exchange != ExchangeKind::plain) {
@@ -31,8 +38,10 @@ void append(std::string& text, const CallDescription& call) {
     text += cat(" of ", call.columns, " ", call.type);
   }
   if (call.exchange == ExchangeKind::int8) text += cat(" and communication scales that hash to ", call.scales_hash);
-  if (call.operation == all_reduce || call.operation == reduce_scatter) text += cat(" by ", call.reduction);
-  if (call.operation == broadcast) text += cat(" from root ", call.root);
+  if (call.operation == all_reduce || call.operation == reduce_scatter || call.operation == reduce)
+    text += cat(" by ", call.reduction);
+  if (call.operation == broadcast || call.operation == scatter) text += cat(" from root ", call.root);
+  if (call.operation == reduce) text += cat(" to root ", call.root);
   if (call.operation == matmul_norm) text += described(call.norm);
   if (call.on_gpu != 0) text += ", on a GPU";
 }

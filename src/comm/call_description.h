@@ -15,7 +15,9 @@ enum class Operation : uint8_t {
   all_to_all,
   broadcast,
   barrier,
-  matmul_norm
+  matmul_norm,
+  reduce,
+  scatter
 };
 
 // Where each rank normalizes its own rows and sends their codes to the others.

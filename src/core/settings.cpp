@@ -32,7 +32,10 @@ template <typename Choice>
 void read_choice(const char* name, std::span<const std::string_view> words, Choice& choice) {
   const std::string_view given = variable(name);
   if (given.empty()) return;
-  const auto found = std::ranges::find(words, given);
+  // Real chips' names go on, as in Ascend910B3 and Ascend950PR_9599.
+  const auto found = std::ranges::find_if(words, [&](std::string_view word) {
+    return std::is_same_v<Choice, Chip> && !word.empty() ? given.starts_with(word) : given == word;
+  });
   if (found == words.end())
     refuse(name, " is ", Quoted{given}, ", but must be ", listed(words.subspan(words[0].empty())));
   choice = static_cast<Choice>(found - words.begin());

@@ -27,7 +27,7 @@ void CollectiveSchedule::run(Channel& channel, const CollectiveProblem& problem,
 }
 
 void CollectiveSchedule::post(Channel& channel, const std::byte* send, Range slice) const {
-  const auto sends = [&](int rank) { return !broadcasts() || rank == call_.root; };
+  const auto sends = [&](int rank) { return !from_root() || rank == call_.root; };
   const int parts = !sends(channel.rank()) ? 0 : part_for_each() ? ranks_ : 1;
   std::byte* const slot = channel.acquire();
   for (int part = 0; part < parts; ++part)
@@ -40,12 +40,14 @@ void CollectiveSchedule::post(Channel& channel, const std::byte* send, Range sli
 
 void CollectiveSchedule::take(Channel& channel, std::byte* receive, Range slice, Reduce reduce) const {
   if (reduces()) {
-    reduce(channel.receive(), slice.size() / bytes_of(call_.type), receive + slice.begin);
+    const comm::Inbox& parts = channel.receive();
+    if (!is(comm::Operation::reduce) || channel.rank() == call_.root)
+      reduce(parts, slice.size() / bytes_of(call_.type), receive + slice.begin);
     return channel.release();
   }
   channel.deliver(slice.size(), [&](int sender) -> std::byte* {
-    if (!broadcasts()) return receive + sender * share_bytes_ + slice.begin;
-    return sender == call_.root && channel.rank() != call_.root ? receive + slice.begin : nullptr;
+    if (!from_root()) return receive + sender * share_bytes_ + slice.begin;
+    return sender == call_.root && (part_for_each() || channel.rank() != call_.root) ? receive + slice.begin : nullptr;
   });
 }
 

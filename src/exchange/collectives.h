@@ -28,13 +28,16 @@ class CollectiveSchedule {
   [[nodiscard]] int64_t slot_bytes() const { return (part_for_each() ? ranks_ : 1) * slice_bytes_; }
   // The most that it gets from Channel::receive().
   [[nodiscard]] int64_t inbox_bytes() const { return reduces() ? ranks_ * slice_bytes_ : 0; }
-  [[nodiscard]] bool reduces() const { return call_.operation == comm::Operation::reduce_scatter; }
+  [[nodiscard]] bool reduces() const { return is({comm::Operation::reduce_scatter, comm::Operation::reduce}); }
 
   void run(Channel& channel, const CollectiveProblem& problem, Reduce reduce) const;
 
  private:
-  [[nodiscard]] bool part_for_each() const { return reduces() || call_.operation == comm::Operation::all_to_all; }
-  [[nodiscard]] bool broadcasts() const { return call_.operation == comm::Operation::broadcast; }
+  [[nodiscard]] bool is(EnumSet<comm::Operation> operations) const { return operations.contains(call_.operation); }
+  [[nodiscard]] bool part_for_each() const {
+    return is({comm::Operation::reduce_scatter, comm::Operation::all_to_all, comm::Operation::scatter});
+  }
+  [[nodiscard]] bool from_root() const { return is({comm::Operation::broadcast, comm::Operation::scatter}); }
 
   void post(Channel& channel, const std::byte* send, Range slice) const;
   void take(Channel& channel, std::byte* receive, Range slice, Reduce reduce) const;

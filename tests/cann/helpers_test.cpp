@@ -1,6 +1,7 @@
 // Packed scales, NZ conversion, descriptors and executors.
 #include "aclnn/opdev/fp16_t.h"
 #include "aclnnop/aclnn_trans_matmul_weight.h"
+#include "aclnnop/aclnn_trans_quant_param.h"
 #include "aclnnop/aclnn_trans_quant_param_v2.h"
 #include "aclnnop/aclnn_trans_quant_param_v3.h"
 #include "support/cann_matmul.h"
@@ -43,6 +44,28 @@ TEST(PackedScales, RoundAndBroadcastAnOffset) {
   plan(1, words);
   Stream().run(aclnnTransQuantParamV3, planned);
   EXPECT_TRUE(same(read(words), {0x00007FE0'3F804000, 0x00004040'3F804000, 0x00005FE0'3F804000}));
+}
+
+TEST(PackedScales, AreMadeOnTheHostToo) {
+  const std::array scales{1.0F, 0.1F};
+  const float offset = -1;
+  uint64_t* words = nullptr;
+  uint64_t count = 0;
+  EXPECT_TRUE(failed(aclnnTransQuantParam(scales.data(), 2, nullptr, 1, &words, &count), 161002, "offsetSize is 1"));
+  EXPECT_TRUE(failed(aclnnTransQuantParam(nullptr, 2, nullptr, 0, &words, &count), 161001, "scaleArray"));
+  ASSERT_EQ(aclnnTransQuantParam(scales.data(), 2, &offset, 1, &words, &count), 0);
+  EXPECT_EQ(std::vector(words, words + count), (std::vector<uint64_t>{0x7FE0'3F800000, 0x7FE0'3DCCC000}));
+  std::free(words);
+}
+
+TEST(Descriptors, ScalarsAndBoolArraysCheckTheirValues) {
+  float value = 1;
+  const aclScalar* const scalar = aclCreateScalar(&value, ACL_FLOAT);
+  EXPECT_NE(scalar, nullptr);
+  EXPECT_EQ(aclDestroyScalar(scalar), 0);
+  EXPECT_EQ(aclCreateScalar(&value, ACL_DT_UNDEFINED), nullptr);
+  EXPECT_TRUE(mentions(recent_error(), "dataType is"));
+  EXPECT_EQ(aclCreateBoolArray(nullptr, 2), nullptr);
 }
 
 TEST(Nz, SizesArePadded) {
@@ -116,9 +139,11 @@ TEST(Descriptors, MayNotRunPastTheirBlock) {
   void* block = nullptr;
   ASSERT_EQ(aclrtMalloc(&block, 15, ACL_MEM_MALLOC_HUGE_FIRST), ACL_SUCCESS);
   const Packing packing;
-  aclSetRawTensorAddr(packing.out, block);
+  // The block is padded to 256 bytes.
+  void* const near_end = static_cast<std::byte*>(block) + 248;
+  aclSetRawTensorAddr(packing.out, near_end);
   EXPECT_TRUE(failed(packing.plan(), 161002, "out spans 16 bytes"));
-  Description shifted = View(block, DataType::uint64, {1});
+  Description shifted = View(near_end, DataType::uint64, {1});
   shifted.offset = 1;
   Planned planned;
   planned.status =

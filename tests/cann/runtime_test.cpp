@@ -1,6 +1,7 @@
 // Devices, contexts, streams, events and memory.
 #include <thread>
 
+#include "cann/runtime/devices.h"
 #include "support/cann.h"
 #include "support/environment.h"
 
@@ -46,6 +47,15 @@ TEST(Devices, AreCountedAgainstResets) {
   aclrtResetDevice(3);
   EXPECT_TRUE(failed(aclrtGetDevice(&device), ACL_ERROR_RT_CONTEXT_NULL, "aclrtSetDevice"));
   EXPECT_EQ(aclrtResetDevice(3), ACL_SUCCESS);
+}
+
+TEST(Devices, AForcedResetEndsAllTheirUses) {
+  int32_t device = -1;
+  aclrtSetDevice(3);
+  aclrtSetDevice(3);
+  EXPECT_EQ(aclrtResetDeviceForce(3), ACL_SUCCESS);
+  EXPECT_EQ(aclrtGetDevice(&device), ACL_ERROR_RT_CONTEXT_NULL);
+  EXPECT_TRUE(failed(aclrtResetDeviceForce(99), ACL_ERROR_RT_INVALID_DEVICEID, "deviceId is 99"));
 }
 
 TEST(Contexts, PassBetweenThreadsAndTakeTheirStreamsWithThem) {
@@ -120,6 +130,19 @@ TEST_F(Streams, AFailureIsReportedOnceAndDropsLaterWorkButNotEvents) {
   EXPECT_EQ(first_byte(), 2);
 }
 
+TEST_F(Streams, DestroyingOneByForceDropsItsWork) {
+  aclrtStream doomed = nullptr;
+  ASSERT_EQ(aclrtCreateStream(&doomed), ACL_SUCCESS);
+  Gate gate(doomed);
+  aclrtMemsetAsync(block, 64, 1, 64, doomed);
+  // The call cancels and then waits, so the test takes the first step itself, while the gate is shut.
+  qfuse::cann::find_stream(doomed)->cancel();
+  gate.open();
+  EXPECT_EQ(aclrtDestroyStreamForce(doomed), ACL_SUCCESS);
+  EXPECT_EQ(first_byte(), 0);
+  EXPECT_EQ(aclrtDestroyStreamForce(doomed), ACL_ERROR_RT_INVALID_HANDLE);
+}
+
 TEST_F(Streams, AnEventOrdersTwoOfThem) {
   EXPECT_EQ(aclrtSynchronizeEvent(event), ACL_SUCCESS);
   const Stream second;
@@ -156,7 +179,7 @@ TEST_F(Streams, FreedMemoryOutlivesQueuedWork) {
 }
 
 TEST_F(Streams, MemoryCallsCheckTheirArguments) {
-  std::array<char, 100> host{};
+  std::array<char, 300> host{};
   void* other = nullptr;
   EXPECT_EQ(reinterpret_cast<uintptr_t>(block) % 64, 0);
   EXPECT_TRUE(failed(aclrtMalloc(&other, 0, ACL_MEM_MALLOC_HUGE_FIRST), ACL_ERROR_INVALID_PARAM, "size is 0"));
@@ -165,10 +188,20 @@ TEST_F(Streams, MemoryCallsCheckTheirArguments) {
   EXPECT_TRUE(failed(aclrtFree(host.data()), ACL_ERROR_RT_PARAM_INVALID, "devPtr"));
   EXPECT_TRUE(failed(aclrtMemcpy(block, 8, host.data(), 9, ACL_MEMCPY_DEFAULT), ACL_ERROR_RT_PARAM_INVALID,
                      "destMax is only 8"));
-  EXPECT_TRUE(failed(aclrtMemcpy(host.data(), 100, block, 65, ACL_MEMCPY_DEFAULT), ACL_ERROR_RT_PARAM_INVALID,
-                     "only 64 bytes"));
+  EXPECT_TRUE(failed(aclrtMemcpy(host.data(), 300, block, 257, ACL_MEMCPY_DEFAULT), ACL_ERROR_RT_PARAM_INVALID,
+                     "only 256 bytes"));
   EXPECT_TRUE(failed(aclrtMemset(nullptr, 1, 0, 1), ACL_ERROR_INVALID_PARAM, "devPtr is null"));
   EXPECT_EQ(aclrtMemcpy(nullptr, 0, nullptr, 0, ACL_MEMCPY_DEFAULT), ACL_SUCCESS);
+}
+
+TEST_F(Streams, DeviceBlocksArePadded) {
+  for (const auto& [size, room] : {std::pair<size_t, size_t>{4, 256}, {128, 256}, {1000, 1056}, {1024, 1056}}) {
+    void* padded = nullptr;
+    ASSERT_EQ(aclrtMalloc(&padded, size, ACL_MEM_MALLOC_HUGE_FIRST), ACL_SUCCESS);
+    EXPECT_EQ(aclrtMemset(padded, room, 1, room), ACL_SUCCESS);
+    EXPECT_TRUE(failed(aclrtMemset(padded, room + 1, 1, room + 1), ACL_ERROR_RT_PARAM_INVALID, "bytes left"));
+    aclrtFree(padded);
+  }
 }
 
 TEST_F(Streams, HcclCallsCheckTheirArguments) {
@@ -182,7 +215,7 @@ TEST_F(Streams, HcclCallsCheckTheirArguments) {
   constexpr HcclDataType kType = HCCL_DATA_TYPE_FP32;
   EXPECT_TRUE(failed(HcclAllReduce(nullptr, block, 1, kType, HCCL_REDUCE_SUM, comm, stream), HCCL_E_PTR, "sendBuf"));
   EXPECT_TRUE(
-      failed(HcclAllReduce(block, block, 17, kType, HCCL_REDUCE_SUM, comm, stream), HCCL_E_PARA, "spans 68 bytes"));
+      failed(HcclAllReduce(block, block, 65, kType, HCCL_REDUCE_SUM, comm, stream), HCCL_E_PARA, "spans 260 bytes"));
   EXPECT_TRUE(failed(HcclAllGather(block, block, 1, kType, comm, stream), HCCL_E_PARA, "overlaps"));
   EXPECT_TRUE(failed(HcclBroadcast(block, 1, kType, 2, comm, stream), HCCL_E_PARA, "root is 2"));
   EXPECT_TRUE(failed(HcclAlltoAll(block, 1, kType, block, 2, kType, comm, stream), HCCL_E_PARA, "recvCount is 2"));

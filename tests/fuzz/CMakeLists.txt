@@ -11,6 +11,6 @@ function(qfuse_add_fuzzer name runs)
   set_tests_properties(${name} PROPERTIES LABELS fuzz TIMEOUT 300)
 endfunction()
 
-qfuse_add_fuzzer(cann_fuzzer 2500 cann_call.cpp)
+qfuse_add_fuzzer(cann_fuzzer 4000 cann_block.cpp cann_call.cpp)
 qfuse_add_fuzzer(native_fuzzer 4000)
 qfuse_add_fuzzer(meeting_fuzzer 2000)

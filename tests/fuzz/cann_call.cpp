@@ -57,8 +57,9 @@ void CannCall::finish(aclnnStatus first_phase, SecondPhase* second_phase) const 
   operands_.expect_all_unchanged();
   if (first_phase != ACLNN_SUCCESS) {
     const std::string_view message = recent_error();
-    expect(first_phase == ACLNN_ERR_PARAM_NULLPTR || first_phase == ACLNN_ERR_PARAM_INVALID,
-           "a refusal blames an argument", message);
+    constexpr std::array kRefusals{ACLNN_ERR_PARAM_NULLPTR, ACLNN_ERR_PARAM_INVALID, ACLNN_ERR_INNER_TILING_ERROR,
+                                   ACLNN_ERR_INNER_NULLPTR};
+    expect(std::ranges::count(kRefusals, first_phase) > 0, "a refusal blames an argument", message);
     expect(!message.empty() && executor == nullptr, "a refusal gives a message and no executor", message);
     return count(Verdict::refused);
   }

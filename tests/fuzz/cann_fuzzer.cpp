@@ -11,6 +11,7 @@
 #include "aclnnop/aclnn_trans_quant_param_v2.h"
 #include "aclnnop/aclnn_trans_quant_param_v3.h"
 #include "core/sizes.h"
+#include "fuzz/cann_block.h"
 #include "fuzz/cann_call.h"
 
 namespace fuzz {
@@ -184,6 +185,10 @@ void convert_to_nz(Input& input) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace fuzz;
   Input input(data, size);
-  input.one_of({matmul, matmul, matmul, matmul, norm, norm, norm, pack_scales, size_for_nz, convert_to_nz})(input);
+  if (input.flag()) {
+    block_operator(input);
+  } else {
+    input.one_of({matmul, matmul, matmul, matmul, norm, norm, norm, pack_scales, size_for_nz, convert_to_nz})(input);
+  }
   return 0;
 }

@@ -31,6 +31,12 @@ def test_an_example_gives_its_result(command):
     assert re.search(r"got (\S+), expected \1\n", result.stdout), result.stdout
 
 
+def test_the_cann_mlp_is_near_floats():
+    result = run(BUILD / "example_cann_mlp")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert len(re.findall(r"(int8|MXFP8), rank \d: [1-9]\.\d% from floats", result.stdout)) == 4
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/fused_calls.md"])
 def test_the_programs_on_a_page_run(page):
     programs = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -24,8 +24,8 @@ MAY_INCLUDE = {
     "src/cuda": INTERFACE | {"cuda"},
     "src/devices": INTERFACE | {"cpu", "cuda", "devices"},
     "src/api": INTERFACE | {"devices", "api"},
-    "src/cann": INTERFACE | {"devices", "cann"},
-    "python/bindings": BASE,
+    "src/cann": INTERFACE | {"devices", "api", "cann"},
+    "python/bindings": BASE | {"cann"},
     "examples": {"qfuse"},
     "tests/reference": {"qfuse"},
 }

@@ -4,17 +4,20 @@
 
 namespace support {
 
-Descriptor::Descriptor(const Description& description) {
+aclDataType acl_type_of(DataType type) {
   constexpr std::array kTypes{ACL_FLOAT,       ACL_FLOAT16,    ACL_BF16,          ACL_DOUBLE,      ACL_INT8,
                               ACL_INT16,       ACL_INT32,      ACL_INT64,         ACL_UINT8,       ACL_UINT16,
                               ACL_UINT32,      ACL_UINT64,     ACL_FLOAT8_E4M3FN, ACL_FLOAT8_E5M2, ACL_HIFLOAT8,
                               ACL_FLOAT4_E2M1, ACL_FLOAT8_E8M0};
+  return kTypes.at(static_cast<size_t>(type));
+}
+
+Descriptor::Descriptor(const Description& description) {
   if (!description.view) return;
   const View& view = *description.view;
   const Dims& storage = description.storage.size() > 0 ? description.storage : view.shape;
-  tensor_ =
-      aclCreateTensor(view.shape.begin(), view.rank(), kTypes.at(static_cast<size_t>(view.type)), view.strides.begin(),
-                      description.offset, description.format, storage.begin(), storage.size(), view.data);
+  tensor_ = aclCreateTensor(view.shape.begin(), view.rank(), acl_type_of(view.type), view.strides.begin(),
+                            description.offset, description.format, storage.begin(), storage.size(), view.data);
 }
 
 std::string recent_error() {

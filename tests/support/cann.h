@@ -23,6 +23,8 @@ struct Description {
   Dims storage;
 };
 
+aclDataType acl_type_of(DataType type);
+
 class Descriptor {
  public:
   explicit Descriptor(const Description& description);

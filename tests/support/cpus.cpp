@@ -39,6 +39,14 @@ const std::vector<KernelSet>& kernel_sets() {
   return kSets;
 }
 
+std::vector<size_t> plain_kernel_sets() {
+  std::vector<size_t> plain;
+  for (size_t index = 0; index < kernel_sets().size(); ++index) {
+    if (cpu::kernel_entries()[index].extension == nullptr) plain.push_back(index);
+  }
+  return plain;
+}
+
 void OnEachCpu::SetUp() {
   const KernelSet& set = kernel_sets().at(GetParam());
   if (!set.runs) GTEST_SKIP() << "this CPU lacks " << set.name << ", and this build has no model of it";

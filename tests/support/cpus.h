@@ -30,6 +30,9 @@ class OnEachCpu : public testing::TestWithParam<size_t> {
   qfuse::Context context_;
 };
 
+// The positions of the sets that are no extensions, which override only the matmuls.
+std::vector<size_t> plain_kernel_sets();
+
 std::string kernel_set_name(const testing::TestParamInfo<size_t>& info);
 
 }  // namespace support
@@ -38,4 +41,7 @@ std::string kernel_set_name(const testing::TestParamInfo<size_t>& info);
 #define SUITE_ON_EACH_CPU(Suite)    \
   using Suite = support::OnEachCpu; \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::Range(size_t{0}, support::kernel_sets().size()), support::kernel_set_name)
+#define SUITE_ON_EACH_VECTOR_WIDTH(Suite) \
+  using Suite = support::OnEachCpu;       \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(support::plain_kernel_sets()), support::kernel_set_name)
 // NOLINTEND(bugprone-macro-parentheses)

@@ -6,11 +6,14 @@
 
 namespace qfuse::cann {
 
+void refuse_type(const Tensor& tensor, std::string_view name, std::span<const DataType> allowed,
+                 std::string_view reason) {
+  throw WrongType(cat(name, " has type ", name_of(tensor.layout->type), ", but must have ", names_of(allowed), reason));
+}
+
 DataType checked_type(const Tensor& tensor, std::string_view name, Types allowed, std::string_view reason) {
   const auto type = data_type_of(tensor.layout->type);
-  if (!type || std::ranges::find(allowed, *type) == allowed.end()) {
-    refuse(name, " has type ", name_of(tensor.layout->type), ", but must have ", names_of(allowed), reason);
-  }
+  if (!type || std::ranges::find(allowed, *type) == allowed.end()) refuse_type(tensor, name, allowed, reason);
   return *type;
 }
 

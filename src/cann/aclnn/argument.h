@@ -22,6 +22,17 @@ class Argument : public NamedView {
   const Layout* layout_;
 };
 
+inline constexpr std::string_view kAsX1 = ", as x1 has";
+
+// Some operators have another status for this than for their other refusals.
+class WrongType : public Error {
+ public:
+  explicit WrongType(const std::string& message) : Error(ErrorCode::invalid_argument, message) {}
+};
+
+[[noreturn]] void refuse_type(const Tensor& tensor, std::string_view name, std::span<const DataType> allowed,
+                              std::string_view reason);
+
 // For a tensor of which only the type matters.
 DataType checked_type(const Tensor& tensor, std::string_view name, Types allowed, std::string_view reason = "");
 

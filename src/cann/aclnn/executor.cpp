@@ -1,5 +1,6 @@
 #include "cann/aclnn/executor.h"
 
+#include "cann/chip_profiles.h"
 #include "cann/handles.h"
 #include "cann/runtime/devices.h"
 #include "cann/runtime/memory.h"
@@ -30,13 +31,18 @@ Invocation with_copies(const Planner& planner, Parameters parameters, const std:
 class Executor {
  public:
   Executor(std::string_view name, std::initializer_list<Declared> tensors, Planner planner,
-           const std::shared_ptr<Rank>& rank)
-      : name_(name), tensors_(tensors.begin(), tensors.end()), planner_(std::move(planner)) {
-    if (rank) rank_ = rank;
+           const std::optional<Group>& group)
+      : name_(name),
+        tensors_(tensors.begin(), tensors.end()),
+        planner_(std::move(planner)),
+        ranks_(group ? group->size : 0) {
+    if (group) rank_ = group->rank;
     replan();
   }
 
   [[nodiscard]] uint64_t workspace_bytes() const { return invocation_->workspace_bytes; }
+  [[nodiscard]] std::shared_ptr<const Invocation> invocation() const { return invocation_; }
+  [[nodiscard]] int ranks() const { return ranks_; }
   [[nodiscard]] bool repeatable() const { return repeatable_; }
   void make_repeatable() { repeatable_ = true; }
 
@@ -96,6 +102,7 @@ class Executor {
   std::string_view name_;
   std::vector<Parameter> tensors_;
   Planner planner_;
+  int ranks_;
   // An executor must not keep a rank in its group, or the peers would not learn that it has left.
   std::optional<std::weak_ptr<Rank>> rank_;
   std::mutex mutex_;
@@ -128,10 +135,17 @@ aclnnStatus set_address(const char* function, aclOpExecutor* executor, aclTensor
 }  // namespace
 
 void FirstPhase::plan(std::initializer_list<Declared> tensors, Planner planner,
-                      const std::shared_ptr<Rank>& rank) const {
-  const auto made = std::make_shared<Executor>(operation, tensors, std::move(planner), rank);
+                      const std::optional<Group>& group) const {
+  expect_on_chip(operation);
+  const auto made = std::make_shared<Executor>(operation, tensors, std::move(planner), group);
   *executor = static_cast<aclOpExecutor*>(Executors::get().add(made));
   *workspace_size = made->workspace_bytes();
+}
+
+std::shared_ptr<const Invocation> take_invocation(aclOpExecutor* executor, int ranks) {
+  const auto taken = live(Executors::get().remove(not_null(executor, "executor")));
+  require(taken->ranks() == ranks, "executor was made for ", taken->ranks(), " ranks, but comm has ", ranks);
+  return taken->invocation();
 }
 
 aclnnStatus second_phase(const char* operation, void* workspace, uint64_t size, aclOpExecutor* executor,

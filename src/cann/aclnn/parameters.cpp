@@ -85,7 +85,7 @@ struct CopiedRuns {
 }  // namespace
 
 Declared as_output(const aclTensor* descriptor, std::string_view name, bool written) {
-  return {not_null(descriptor, name), {written ? Access::written : Access::unused, name}};
+  return {not_null(descriptor, name), {written ? Access::written : Access::unused, name}, name};
 }
 
 std::vector<size_t> overwritten_inputs(Parameters parameters) {

@@ -22,19 +22,37 @@ struct Role {
 struct Declared {
   const aclTensor* descriptor;
   Role role;
+  std::string_view name{};
 };
 
 inline Declared as_input(const aclTensor* descriptor, std::string_view in_place_with = "") {
   return {descriptor, {Access::read, in_place_with}};
 }
 
+// Inputs that rules find by name.
+inline Declared optional(const aclTensor* descriptor, std::string_view name, std::string_view in_place_with = "") {
+  return {descriptor, {Access::read, in_place_with}, name};
+}
+inline Declared required(const aclTensor* descriptor, std::string_view name, std::string_view in_place_with = "") {
+  return optional(not_null(descriptor, name), name, in_place_with);
+}
+// One that the rules refuse unless it is null or empty.
+inline Declared reserved(const aclTensor* descriptor, std::string_view name) {
+  return {descriptor, {Access::unused, ""}, name};
+}
+
+inline Declared optional_output(const aclTensor* descriptor, std::string_view name) {
+  return {descriptor, {Access::written, name}, name};
+}
+
 // Refuses a null one, even if this call does not write it.
 Declared as_output(const aclTensor* descriptor, std::string_view name, bool written = true);
 
 struct Parameter : Tensor {
-  Parameter(const Declared& declared) : Tensor(declared.descriptor), role(declared.role) {}
+  Parameter(const Declared& declared) : Tensor(declared.descriptor), role(declared.role), name(declared.name) {}
 
   Role role;
+  std::string_view name;
 };
 
 using Parameters = std::span<const Parameter>;

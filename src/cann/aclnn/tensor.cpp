@@ -1,7 +1,9 @@
 #include "cann/aclnn/tensor.h"
 
 #include <algorithm>
+#include <cstring>
 
+#include "cann/data_types.h"
 #include "cann/status.h"
 #include "core/sizes.h"
 
@@ -14,11 +16,12 @@ Tensor::Tensor(const aclTensor* descriptor) {
 
 namespace {
 
-std::vector<int64_t> copy_of(const int64_t* values, uint64_t count, std::string_view name) {
+template <typename T>
+std::vector<T> copy_of(const T* values, uint64_t count, std::string_view name) {
   constexpr uint64_t kMostValues = 1 << 20;
   require(count <= kMostValues, name, " has ", count, " values, but may have at most ", kMostValues);
   if (count > 0) not_null(values, name);
-  return {values, values + count};
+  return std::vector<T>(values, values + count);
 }
 
 // A shape that overflows here is refused by whichever first phase gets it.
@@ -70,6 +73,35 @@ aclIntArray* aclCreateIntArray(const int64_t* value, uint64_t size) {
 
 aclnnStatus aclDestroyIntArray(const aclIntArray* array) {
   delete array;
+  return ACLNN_SUCCESS;
+}
+
+aclBoolArray* aclCreateBoolArray(const bool* value, uint64_t size) {
+  aclBoolArray* result = nullptr;
+  aclnn_call(__func__, [&] { result = new aclBoolArray{copy_of(value, size, "value")}; });
+  return result;
+}
+
+aclnnStatus aclDestroyBoolArray(const aclBoolArray* array) {
+  delete array;
+  return ACLNN_SUCCESS;
+}
+
+aclScalar* aclCreateScalar(void* value, aclDataType dataType) {
+  aclScalar* result = nullptr;
+  aclnn_call(__func__, [&] {
+    not_null(value, "value");
+    const size_t bytes = aclDataTypeSize(dataType);
+    require(bytes > 0, "dataType is ", name_of(dataType), ", but must be an aclDataType");
+    uint64_t bits = 0;
+    std::memcpy(&bits, value, bytes);
+    result = new aclScalar{dataType, bits};
+  });
+  return result;
+}
+
+aclnnStatus aclDestroyScalar(const aclScalar* scalar) {
+  delete scalar;
   return ACLNN_SUCCESS;
 }
 

@@ -37,6 +37,15 @@ struct aclTensor {
   qfuse::cann::Tensor tensor;
 };
 
+struct aclScalar {
+  aclDataType type;
+  uint64_t bits;
+};
+
+struct aclBoolArray {
+  std::vector<bool> values;
+};
+
 struct aclIntArray {
   std::vector<int64_t> values;
 };

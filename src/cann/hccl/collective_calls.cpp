@@ -1,4 +1,6 @@
 // The C calls that queue plain collectives.
+#include "cann/handles.h"
+#include "cann/hccl/collective_rules.h"
 #include "cann/hccl/rank.h"
 #include "cann/runtime/devices.h"
 #include "cann/runtime/memory.h"
@@ -10,23 +12,15 @@ using comm::Operation;
 
 namespace {
 
-DataType checked_type(int type, std::string_view name = "dataType") {
-  using enum DataType;
-  constexpr std::array kTypes{int8,   int16, int32,  float16, float32, int64,
-                              uint64, uint8, uint16, uint32,  float64, bfloat16};
-  require(type >= 0 && type < std::ssize(kTypes), name, " is ", type, ", but must be an HcclDataType, from 0 to 11");
-  return kTypes.at(type);
+int16_t checked_root(uint32_t root, const comm::Communicator& group) {
+  require(std::cmp_less(root, group.size()), "root is ", root, ", but must be from 0 to ", group.size() - 1);
+  return static_cast<int16_t>(root);
 }
 
-Reduction checked_reduction(int op) {
-  require(op >= HCCL_REDUCE_SUM && op <= HCCL_REDUCE_MIN, "op is ", op, ", but must be an HcclReduceOp, from 0 to 3");
-  return static_cast<Reduction>(op);
-}
-
-int64_t checked_count(uint64_t count, std::string_view name) {
-  constexpr uint64_t kMostCount = uint64_t{1} << 48;
-  require(count <= kMostCount, name, " is ", count, ", but must be at most ", kMostCount);
-  return static_cast<int64_t>(count);
+// False too for a handle that names nothing, which queue() then refuses.
+bool is_root(HcclComm comm, uint32_t root) {
+  const auto rank = Registry<Rank>::get().find(comm);
+  return rank && std::cmp_equal(rank->communicator().rank(), root);
 }
 
 // A caller's array: one share of the call's count, or a share for each rank.
@@ -93,7 +87,7 @@ HcclResult HcclAllReduce(void* sendBuf, void* recvBuf, uint64_t count, HcclDataT
                          HcclComm comm, aclrtStream stream) {
   return queue(__func__, comm, stream, {sendBuf, "sendBuf"}, {recvBuf, "recvBuf"}, [&](auto& /*group*/) {
     return comm::CallDescription{.operation = Operation::all_reduce,
-                                 .type = checked_type(dataType),
+                                 .type = checked_hccl_type(dataType),
                                  .reduction = checked_reduction(op),
                                  .columns = checked_count(count, "count")};
   });
@@ -103,7 +97,7 @@ HcclResult HcclReduceScatter(void* sendBuf, void* recvBuf, uint64_t recvCount, H
                              HcclComm comm, aclrtStream stream) {
   return queue(__func__, comm, stream, {sendBuf, "sendBuf", true}, {recvBuf, "recvBuf"}, [&](auto& /*group*/) {
     return comm::CallDescription{.operation = Operation::reduce_scatter,
-                                 .type = checked_type(dataType),
+                                 .type = checked_hccl_type(dataType),
                                  .reduction = checked_reduction(op),
                                  .columns = checked_count(recvCount, "recvCount")};
   });
@@ -113,7 +107,7 @@ HcclResult HcclAllGather(void* sendBuf, void* recvBuf, uint64_t sendCount, HcclD
                          aclrtStream stream) {
   return queue(__func__, comm, stream, {sendBuf, "sendBuf"}, {recvBuf, "recvBuf", true}, [&](auto& /*group*/) {
     return comm::CallDescription{.operation = Operation::all_gather,
-                                 .type = checked_type(dataType),
+                                 .type = checked_hccl_type(dataType),
                                  .columns = checked_count(sendCount, "sendCount")};
   });
 }
@@ -121,10 +115,7 @@ HcclResult HcclAllGather(void* sendBuf, void* recvBuf, uint64_t sendCount, HcclD
 HcclResult HcclAlltoAll(const void* sendBuf, uint64_t sendCount, HcclDataType sendType, const void* recvBuf,
                         uint64_t recvCount, HcclDataType recvType, HcclComm comm, aclrtStream stream) {
   return queue(__func__, comm, stream, {sendBuf, "sendBuf", true}, {recvBuf, "recvBuf", true}, [&](auto& /*group*/) {
-    const DataType type = checked_type(sendType, "sendType");
-    const DataType received = checked_type(recvType, "recvType");
-    require(received == type, "recvType is ", static_cast<int>(recvType), ", but must be sendType, ",
-            static_cast<int>(sendType));
+    const DataType type = checked_type_pair(sendType, recvType);
     require(recvCount == sendCount, "recvCount is ", recvCount, ", but must be sendCount, ", sendCount);
     return comm::CallDescription{
         .operation = Operation::all_to_all, .type = type, .columns = checked_count(sendCount, "sendCount")};
@@ -134,10 +125,36 @@ HcclResult HcclAlltoAll(const void* sendBuf, uint64_t sendCount, HcclDataType se
 HcclResult HcclBroadcast(void* buf, uint64_t count, HcclDataType dataType, uint32_t root, HcclComm comm,
                          aclrtStream stream) {
   return queue(__func__, comm, stream, {buf, "buf"}, {buf, "buf"}, [&](const comm::Communicator& group) {
-    require(std::cmp_less(root, group.size()), "root is ", root, ", but must be from 0 to ", group.size() - 1);
     return comm::CallDescription{.operation = Operation::broadcast,
-                                 .type = checked_type(dataType),
-                                 .root = static_cast<int16_t>(root),
+                                 .type = checked_hccl_type(dataType),
+                                 .root = checked_root(root, group),
                                  .columns = checked_count(count, "count")};
   });
+}
+
+// In these two, a rank other than the root needs only one of the arrays.
+
+HcclResult HcclReduce(void* sendBuf, void* recvBuf, uint64_t count, HcclDataType dataType, HcclReduceOp op,
+                      uint32_t root, HcclComm comm, aclrtStream stream) {
+  const Array send{sendBuf, "sendBuf"};
+  return queue(__func__, comm, stream, send, is_root(comm, root) ? Array{recvBuf, "recvBuf"} : send,
+               [&](const comm::Communicator& group) {
+                 return comm::CallDescription{.operation = Operation::reduce,
+                                              .type = checked_hccl_type(dataType),
+                                              .reduction = checked_reduction(op),
+                                              .root = checked_root(root, group),
+                                              .columns = checked_count(count, "count")};
+               });
+}
+
+HcclResult HcclScatter(void* sendBuf, void* recvBuf, uint64_t recvCount, HcclDataType dataType, uint32_t root,
+                       HcclComm comm, aclrtStream stream) {
+  const Array receive{recvBuf, "recvBuf"};
+  return queue(__func__, comm, stream, is_root(comm, root) ? Array{sendBuf, "sendBuf", true} : receive, receive,
+               [&](const comm::Communicator& group) {
+                 return comm::CallDescription{.operation = Operation::scatter,
+                                              .type = checked_hccl_type(dataType),
+                                              .root = checked_root(root, group),
+                                              .columns = checked_count(recvCount, "recvCount")};
+               });
 }

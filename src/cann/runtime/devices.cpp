@@ -36,6 +36,19 @@ aclrtContext create_context(int32_t device, bool is_default) {
   return Contexts::get().add(std::shared_ptr<DeviceContext>(new DeviceContext{device, place, is_default}));
 }
 
+void reset_device(int32_t device, bool all_uses) {
+  check_device(device, "deviceId");
+  auto& defaults = process_wide<DefaultContexts>();
+  std::unique_lock lock(defaults.mutex);
+  auto& entry = defaults.of_device.at(device);
+  if (entry.uses == 0) return;
+  entry.uses = all_uses ? 0 : entry.uses - 1;
+  if (entry.uses > 0) return;
+  void* const handle = entry.handle;
+  lock.unlock();  // Its streams may be waiting for a rank that has yet to set its own device.
+  destroy_context(handle);
+}
+
 }  // namespace
 
 void refuse_handle(std::string_view name) {
@@ -98,16 +111,11 @@ aclError aclrtSetDevice(int32_t deviceId) {
 }
 
 aclError aclrtResetDevice(int32_t deviceId) {
-  return acl_call(__func__, [&] {
-    check_device(deviceId, "deviceId");
-    auto& defaults = process_wide<DefaultContexts>();
-    std::unique_lock lock(defaults.mutex);
-    auto& entry = defaults.of_device.at(deviceId);
-    if (entry.uses == 0 || --entry.uses > 0) return;
-    void* const handle = entry.handle;
-    lock.unlock();  // Its streams may be waiting for a rank that has yet to set its own device.
-    destroy_context(handle);
-  });
+  return acl_call(__func__, [&] { reset_device(deviceId, false); });
+}
+
+aclError aclrtResetDeviceForce(int32_t deviceId) {
+  return acl_call(__func__, [&] { reset_device(deviceId, true); });
 }
 
 aclError aclrtGetDevice(int32_t* deviceId) {

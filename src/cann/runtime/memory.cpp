@@ -2,6 +2,7 @@
 
 #include "cann/handles.h"
 #include "cann/runtime/devices.h"
+#include "core/sizes.h"
 
 namespace qfuse::cann {
 namespace {
@@ -18,12 +19,21 @@ struct Blocks {
 
 enum class Side : uint8_t { device, host };
 
+// The vendor documents the padding, and its own examples overrun small blocks by more than that.
+int64_t padded_size(int64_t size) {
+  constexpr int64_t kUnit = 32;
+  constexpr int64_t kLeast = 256;
+  const bool hopeless = size < 0 || size > INT64_MAX / 2;
+  return hopeless ? size : std::max(round_up(size, kUnit) + kUnit, kLeast);
+}
+
 void allocate(void** result, size_t size, std::string_view name, Side side) {
   not_null(result, name);
   require(size > 0, "size is 0, but must be at least 1");
   const Device place = current_context()->place;
   const backend::Backend& owner = devices::backend_for(place.kind);
   Block block{nullptr, static_cast<int64_t>(size)};
+  if (side == Side::device) block.size = padded_size(block.size);
   try {
     block.memory =
         side == Side::device ? owner.allocate(place.index, block.size) : owner.allocate_shared(place.index, block.size);

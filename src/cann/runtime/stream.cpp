@@ -41,6 +41,14 @@ bool Stream::wait_for(Position position, Clock::time_point deadline) {
   return progressed_.wait(reached, deadline);
 }
 
+void Stream::cancel() {
+  const auto cause =
+      std::make_exception_ptr(RuntimeError(ACL_ERROR_RT_INVALID_HANDLE, "the stream was destroyed by force"));
+  const std::lock_guard lock(mutex_);
+  if (!failure_) failure_ = cause;
+  failed_ = true;
+}
+
 std::exception_ptr Stream::take_failure() {
   if (!failed_) return nullptr;
   const std::lock_guard lock(mutex_);
@@ -120,6 +128,13 @@ aclError aclrtCreateStream(aclrtStream* stream) {
 aclError aclrtDestroyStream(aclrtStream stream) {
   return acl_call(__func__, [&] {
     find_stream(not_null(stream, "stream"));
+    destroy_stream(stream);
+  });
+}
+
+aclError aclrtDestroyStreamForce(aclrtStream stream) {
+  return acl_call(__func__, [&] {
+    find_stream(not_null(stream, "stream"))->cancel();
     destroy_stream(stream);
   });
 }

@@ -39,6 +39,9 @@ class Stream {
   bool wait_for(Position position, Clock::time_point deadline = kNever);
   bool drain(Clock::time_point deadline = kNever) { return wait_for(queued_, deadline); }
 
+  // Drops the tasks that have not begun, as a failure would.
+  void cancel();
+
   // After a failure, tasks are dropped until somebody takes it. Null if there is none.
   std::exception_ptr take_failure();
 

@@ -37,6 +37,8 @@ aclError aclrtGetDeviceCount(uint32_t* count);
 aclError aclrtSetDevice(int32_t deviceId);
 aclError aclrtGetDevice(int32_t* deviceId);
 aclError aclrtResetDevice(int32_t deviceId);
+/* Ends the default context, however often the device was set. */
+aclError aclrtResetDeviceForce(int32_t deviceId);
 aclError aclrtSynchronizeDevice(void);
 aclError aclrtGetRunMode(aclrtRunMode* runMode);
 
@@ -48,6 +50,8 @@ aclError aclrtGetCurrentContext(aclrtContext* context);
 /* A null stream is the current context's default stream. */
 aclError aclrtCreateStream(aclrtStream* stream);
 aclError aclrtDestroyStream(aclrtStream stream);
+/* Drops the work that has not begun. */
+aclError aclrtDestroyStreamForce(aclrtStream stream);
 aclError aclrtStreamQuery(aclrtStream stream, aclrtStreamStatus* status);
 aclError aclrtSynchronizeStream(aclrtStream stream);
 /* In milliseconds; -1 for no limit. */

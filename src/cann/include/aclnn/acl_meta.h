@@ -13,7 +13,9 @@ extern "C" {
 
 typedef int32_t aclnnStatus;
 typedef struct aclTensor aclTensor;
+typedef struct aclScalar aclScalar;
 typedef struct aclIntArray aclIntArray;
+typedef struct aclBoolArray aclBoolArray;
 typedef struct aclOpExecutor aclOpExecutor;
 
 /* Null strides mean row-major. An operator's first phase checks the values. Null on failure. */
@@ -23,6 +25,11 @@ aclTensor* aclCreateTensor(const int64_t* viewDims, uint64_t viewDimsNum, aclDat
 aclnnStatus aclDestroyTensor(const aclTensor* tensor);
 aclIntArray* aclCreateIntArray(const int64_t* value, uint64_t size);
 aclnnStatus aclDestroyIntArray(const aclIntArray* array);
+aclBoolArray* aclCreateBoolArray(const bool* value, uint64_t size);
+aclnnStatus aclDestroyBoolArray(const aclBoolArray* array);
+/* No operator here takes a scalar. */
+aclScalar* aclCreateScalar(void* value, aclDataType dataType);
+aclnnStatus aclDestroyScalar(const aclScalar* scalar);
 
 /* These three allocate with new[], and the caller frees with delete[]. */
 aclnnStatus aclGetViewShape(const aclTensor* tensor, int64_t** values, uint64_t* count);

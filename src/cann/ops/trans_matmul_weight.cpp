@@ -79,8 +79,4 @@ aclnnStatus aclnnTransMatmulWeightGetWorkspaceSize(aclTensor* weight, uint64_t* 
     weight->tensor.layout = std::move(layout);
   });
 }
-
-aclnnStatus aclnnTransMatmulWeight(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
-                                   aclrtStream stream) {
-  return second_phase(__func__, workspace, workspaceSize, executor, stream);
-}
+QFUSE_SECOND_PHASE(aclnnTransMatmulWeight)

@@ -1,8 +1,9 @@
-#include "cann/aclnn/matmul_rules.h"
+#include "cann/ops/quant_all_reduce_rules.h"
 
 #include "cann/aclnn/argument.h"
 #include "cann/chip_profiles.h"
 #include "cann/data_types.h"
+#include "cann/ops/matmul_operands.h"
 #include "formats/nz.h"
 
 namespace qfuse::cann {
@@ -93,35 +94,6 @@ Operands::Operands(const Tensor& activations, const Tensor& weights, bool int8_o
 }
 
 // ---- Scales that change along k: block mode's and MX mode's.
-
-// One 16-bit field of groupSize.
-struct GroupAxis {
-  std::string_view field;
-  int64_t wanted;
-  int64_t dimension;
-  int64_t scales;
-};
-
-// The axes are in the order of their fields: k, n, rows.
-void check_group_size(int64_t given, std::string_view mode, const std::array<GroupAxis, 3>& axes) {
-  constexpr int kFieldBits = 16;
-  const int64_t wanted = axes[0].wanted | axes[1].wanted << kFieldBits | axes[2].wanted << 2 * kFieldBits;
-  const auto refuse_because = [&](const auto&... why) {
-    refuse("groupSize is ", given, ", ", why..., "; in ", mode, " mode pass ", wanted,
-           ", which is K = ", axes[0].wanted, ", N = ", axes[1].wanted, ", M = ", axes[2].wanted);
-  };
-  auto fields = static_cast<uint64_t>(given);
-  for (const GroupAxis& axis : axes) {
-    const auto field = static_cast<uint16_t>(fields);
-    fields >>= kFieldBits;
-    if (field != 0 && field != axis.wanted) refuse_because("whose ", axis.field, " is ", field);
-    if (field == 0 && axis.dimension != axis.wanted * axis.scales) {
-      refuse_because("so its ", axis.field, " is inferred as ", axis.dimension, " / ", axis.scales, ", which is not ",
-                     axis.wanted);
-    }
-  }
-  if (fields != 0) refuse_because("which has bits above its three fields");
-}
 
 // A transposed x2's scales lie as `stored`, contiguous. They are described as that, or with the first two axes
 // exchanged.
@@ -223,8 +195,7 @@ void check_scales(const MatmulTensors& tensors, const Operands& operands, Granul
   x1_scale.expect_shape({{product.m}}, ", one for each row of x1");
   x2_scale.expect_shape({{1}, {product.n}, {1, product.n}});
   product.row_scales = x1_scale.matrix(0);
-  product.column_scales =
-      x2_scale.shape().back() == product.n ? x2_scale.matrix(1) : Matrix(broadcast(x2_scale.view(), product.n), 1);
+  product.column_scales = Matrix(as_row_of(x2_scale, product.n), 1);
 }
 
 ProductProblem check_product(const MatmulTensors& tensors, const Operands& operands, Granularity granularity,

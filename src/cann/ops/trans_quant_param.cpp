@@ -1,4 +1,8 @@
 // The C calls that pack float scales into the vendor's 64-bit words.
+#include "aclnnop/aclnn_trans_quant_param.h"
+
+#include <cstdlib>
+
 #include "aclnnop/aclnn_trans_quant_param_v2.h"
 #include "aclnnop/aclnn_trans_quant_param_v3.h"
 #include "cann/aclnn/argument.h"
@@ -52,6 +56,29 @@ void plan(const FirstPhase& phase, const aclTensor* scale, const aclTensor* offs
 
 }  // namespace
 
+aclnnStatus aclnnTransQuantParam(const float* scaleArray, uint64_t scaleSize, const float* offsetArray,
+                                 uint64_t offsetSize, uint64_t** quantParam, uint64_t* quantParamSize) {
+  return aclnn_call(__func__, [&] {
+    not_null(scaleArray, "scaleArray");
+    not_null(quantParam, "quantParam");
+    not_null(quantParamSize, "quantParamSize");
+    require(scaleSize > 0, "scaleSize is 0, but must be at least 1");
+    require((offsetSize == 0) == (offsetArray == nullptr), "offsetSize is ", offsetSize,
+            ", but must be 0 just where offsetArray is null");
+    require(offsetSize <= 1 || scaleSize == 1 || offsetSize == scaleSize, "offsetSize is ", offsetSize,
+            ", but must be 1 or scaleSize, ", scaleSize);
+    const uint64_t count = std::max(scaleSize, offsetSize);
+    auto* const words = static_cast<uint64_t*>(std::calloc(count, sizeof(uint64_t)));
+    if (words == nullptr) throw std::bad_alloc();
+    for (uint64_t i = 0; i < count; ++i) {
+      const float offset = offsetSize == 0 ? 0 : offsetArray[i % offsetSize];
+      words[i] = PackedScale::encode(scaleArray[i % scaleSize], offset, PackedScale::Rounding::truncate);
+    }
+    *quantParam = words;
+    *quantParamSize = count;
+  });
+}
+
 aclnnStatus aclnnTransQuantParamV2GetWorkspaceSize(const aclTensor* scale, const aclTensor* offset,
                                                    const aclTensor* out, uint64_t* workspaceSize,
                                                    aclOpExecutor** executor) {
@@ -59,11 +86,7 @@ aclnnStatus aclnnTransQuantParamV2GetWorkspaceSize(const aclTensor* scale, const
     plan({"aclnnTransQuantParamV2", workspaceSize, executor}, scale, offset, 0, out);
   });
 }
-
-aclnnStatus aclnnTransQuantParamV2(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
-                                   aclrtStream stream) {
-  return second_phase(__func__, workspace, workspaceSize, executor, stream);
-}
+QFUSE_SECOND_PHASE(aclnnTransQuantParamV2)
 
 aclnnStatus aclnnTransQuantParamV3GetWorkspaceSize(const aclTensor* scale, const aclTensor* offset, int64_t roundMode,
                                                    const aclTensor* out, uint64_t* workspaceSize,
@@ -72,8 +95,4 @@ aclnnStatus aclnnTransQuantParamV3GetWorkspaceSize(const aclTensor* scale, const
     plan({"aclnnTransQuantParamV3", workspaceSize, executor}, scale, offset, roundMode, out);
   });
 }
-
-aclnnStatus aclnnTransQuantParamV3(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor,
-                                   aclrtStream stream) {
-  return second_phase(__func__, workspace, workspaceSize, executor, stream);
-}
+QFUSE_SECOND_PHASE(aclnnTransQuantParamV3)

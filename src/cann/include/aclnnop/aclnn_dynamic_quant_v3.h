@@ -1,0 +1,21 @@
+/* Quantizes by token, tensor or channel. See docs/cann_operators.md. */
+#pragma once
+
+#include "../aclnn/aclnn_base.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+aclnnStatus aclnnDynamicQuantV3GetWorkspaceSize(const aclTensor* x, const aclTensor* smoothScales,
+                                                const aclTensor* groupIndex, int64_t dstType, bool isSymmetrical,
+                                                const char* quantMode, const aclTensor* yOut, const aclTensor* scaleOut,
+                                                const aclTensor* offsetOut, uint64_t* workspaceSize,
+                                                aclOpExecutor** executor);
+aclnnStatus aclnnDynamicQuantV3(void* workspace, uint64_t workspaceSize, aclOpExecutor* executor, aclrtStream stream);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
