@@ -5,6 +5,7 @@
 
 #include "contexts.h"
 #include "decoder.h"
+#include "executors.h"
 #include "gil.h"
 #include "qfuse/qfuse.h"
 #include "ranks.h"
@@ -203,6 +204,7 @@ NB_MODULE(_native, module) {
   define_tables(module);
   define_ranks(module);
   define_decoder(module);
+  define_executors(module);
 
   module.def("empty_numpy", empty_numpy);
   module.def("empty_tensor", empty_tensor);

@@ -73,43 +73,59 @@ def test_the_low_bit_exchanges_are_taken():
 @pytest.mark.parametrize(
     ("scheme", "changes", "words"),
     [
-        ("int8", {"x1": X}, "type of x1 is float32.*only the fully quantized"),
-        ("int8", {"x2": W.T.to(torch.float8_e5m2)}, "type of x2 is float8_e5m2, but must be int8"),
-        ("int8", {"x2": W.char()}, r"shape of x2 is \(150, 320\)"),
-        ("int8", {"x2": W.char().T[:, ::2]}, "must be contiguous"),
+        ("int8", {"x1": X}, "dequant_scale is given, but must be None where x1 has type float32"),
+        ("int8", {"x2": W.T.to(torch.float8_e5m2)}, "x2 has type FLOAT8_E5M2, but must have INT8"),
+        ("int8", {"x2": W.char()}, r"x2 has shape \(150, 320\)"),
+        ("int8", {"x2": W.char().T[:, ::2]}, "x2 has strides"),
         ("int8", {"x1": X.char()[:0]}, "empty"),
-        ("int8", {"x1": X.char()[0, 0]}, "dimensions of x1 is 1"),
+        ("int8", {"x1": X.char()[0, 0]}, "must have 2 or 3 dimensions"),
         ("int8", {"hcom": "world"}, "hcom is 'world'"),
-        ("int8", {"hcom": hcom_of(qfuse.Communicator.for_threads(3)[0])}, "ranks in hcom is 3"),
-        ("int8", {"reduce_op": "max"}, "reduce_op is max"),
+        ("int8", {"hcom": hcom_of(qfuse.Communicator.for_threads(3)[0])}, "hcom has 3 ranks"),
+        ("int8", {"reduce_op": "max"}, 'reduce_op is "max"'),
         ("int8", {"comm_turn": 1}, "comm_turn is 1"),
-        ("int8", {"comm_mode": "aiv"}, "comm_mode is aiv"),
+        ("int8", {"comm_mode": "aiv"}, 'comm_mode is "aiv"'),
         ("int8", {"antiquant_scale": W}, "antiquant_scale is given"),
         ("int8", {"dequant_scale": None}, "dequant_scale is None"),
-        ("int8", {"dequant_scale": W[:, 0].half()}, "dequant_scale is float16, but must be float32 or bfloat16"),
-        ("int8", {"pertoken_scale": None}, "npu_trans_quant_param"),
-        ("int8", {"pertoken_scale": X[..., 0]}, r"shape of pertoken_scale is \(2, 130\)"),
-        ("int8", {"bias": W[:, 0]}, "type of bias"),
-        ("int8", {"x3": X.half()}, "shape of x3"),
-        ("int8", {"comm_quant_scale_1": W[:, 0].half()}, "only one of"),
+        ("int8", {"dequant_scale": W[:, 0].half()}, "dequant_scale has type FLOAT16, but must have FLOAT or BF16"),
+        ("int8", {"pertoken_scale": None}, "must have INT64, UINT64 or BF16 for int8 without pertoken_scale"),
+        ("int8", {"pertoken_scale": X[..., 0]}, r"pertoken_scale has shape \(2, 130\)"),
+        ("int8", {"bias": W[:, 0]}, "bias has type"),
+        ("int8", {"x3": X.half()}, "x3 has shape"),
+        ("int8", {"comm_quant_scale_1": W[:, 0].half()}, "only one of comm_quant_scale_1"),
         ("int8", {"comm_quant_mode": 1}, "comm_quant_mode is 1"),
         ("int8", {"group_sizes": [1, 1, 32]}, "outside block and MX"),
-        ("hif8", {"x1_dtype": None}, "type of x1 is uint8"),
-        ("hif8", {"x2_dtype": 297}, "x2_dtype is 297"),
+        ("hif8", {"x1_dtype": None}, "x1 has type UINT8"),
+        ("hif8", {"x2_dtype": 999}, "x2_dtype is 999"),
+        ("hif8", {"x2_dtype": torch.float16}, "x2_dtype is float16, but x2 has type uint8"),
         ("fp8_e4m3", {"y_dtype": None}, "y_dtype is None"),
-        ("fp8_e4m3", {"y_dtype": torch.int8}, "y_dtype is int8"),
-        ("fp8_block", {"group_sizes": None}, r"must be \[128, 128, 128\]"),
-        ("fp8_block", {"group_sizes": [128]}, "length of group_sizes"),
+        ("fp8_e4m3", {"y_dtype": torch.int8}, "output has type INT8"),
+        ("fp8_block", {"group_sizes": None}, "K = 128, N = 128, M = 128"),
+        ("fp8_block", {"group_sizes": [128]}, r"group_sizes is \[128\]"),
         ("fp8_block", {"bias": W[:, 0]}, "bias is given"),
         ("mxfp8", {"x2": W.T.contiguous().to(torch.float8_e4m3fn)}, "must be transposed"),
-        ("mxfp4", {"dequant_scale_dtype": None}, "dequant_scale_dtype=293"),
+        ("mxfp4", {"dequant_scale_dtype": None}, "dequant_scale has type UINT8, but must have FLOAT8_E8M0"),
     ],
 )
 def test_a_refusal_names_the_argument_and_spares_the_group(scheme, changes, words):
     call, exact = call_for(scheme)
-    with pytest.raises(RuntimeError, match=words):
+    with pytest.raises(qfuse.ArgumentError, match=words):
         npu_mm_all_reduce_base(**call | changes)
     assert npu_mm_all_reduce_base(**call).shape == exact.shape
+
+
+def test_floats_and_quantized_weights_sum_over_ranks():
+    x, bias, w = X.bfloat16(), W[:, 0].bfloat16(), qfuse.quantize(W, "int8")
+    scales = w.scales.bfloat16()
+
+    def both(comm):
+        return (
+            npu_mm_all_reduce_base(x, W.bfloat16().T, hcom_of(comm), bias=bias),
+            npu_mm_all_reduce_base(x, w.codes.T, hcom_of(comm), antiquant_scale=scales),
+        )
+
+    floats, decoded = qfuse.run_ranks(both, 2)[1]
+    assert error(floats, 2 * (x.double() @ W.bfloat16().double().T + bias)) < 4e-3
+    assert error(decoded, 2 * x.double() @ (w.codes * scales[:, None]).double().T) < 4e-3
 
 
 def test_scales_are_packed():
@@ -121,11 +137,11 @@ def test_scales_are_packed():
     assert (words >> 32).tolist() == [0x7FE0, 0x4040, 0x5FE0]
     for words, arguments in [
         ("round_mode is 2", (scales, None, 2)),
-        ("type of scale", (scales.half(),)),
-        ("shape of scale", (scales[:0],)),
-        ("length of offset is 2", (scales, scales[:2])),
+        ("scale has type", (scales.half(),)),
+        ("scale has shape", (scales[:0],)),
+        ("offset has 2 elements", (scales, scales[:2])),
     ]:
-        with pytest.raises(RuntimeError, match=words):
+        with pytest.raises(qfuse.ArgumentError, match=words):
             npu_trans_quant_param(*arguments)
 
 

@@ -10,7 +10,7 @@ from qfuse.torch._groups import communicator, hcom_of
 from qfuse.torch._linear import ColumnParallelLinear, RowParallelLinear
 from qfuse.torch._load import load
 from qfuse.torch._norm import AddNormQuant
-from qfuse.torch._npu import npu_mm_all_reduce_base, npu_trans_quant_param
+from qfuse.torch.npu import npu_mm_all_reduce_base, npu_trans_quant_param
 
 __all__ = [
     "AddNormQuant",
