@@ -10,7 +10,7 @@ target_compile_options(bench_common PRIVATE -fopenmp)
 # conda-forge's oneDNN finds a newer C++ library beside itself when it is loaded.
 target_link_options(bench_common PUBLIC -fopenmp LINKER:--allow-shlib-undefined)
 
-add_executable(bench_kernels cann_layer.cpp fused_cases.cpp kernels.cpp matmul_cases.cpp norm_cases.cpp)
+add_executable(bench_kernels cann_cases.cpp cann_layer.cpp fused_cases.cpp kernels.cpp matmul_cases.cpp norm_cases.cpp)
 target_link_libraries(bench_kernels PRIVATE bench_common)
 
 if(MPI_FOUND)

@@ -1,53 +1,12 @@
 #include "cann_layer.h"
 
-#include <stdexcept>
-
+#include "aclnnop/aclnn_matmul_all_reduce.h"
 #include "aclnnop/aclnn_quant_matmul_all_reduce_v4.h"
+#include "aclnnop/aclnn_quant_matmul_v5.h"
+#include "cann_calls.h"
 
 namespace bench {
 namespace {
-
-using Tensor = std::shared_ptr<aclTensor>;
-using Sizes = std::vector<int64_t>;
-
-void check(int status) {
-  if (status != 0) throw std::runtime_error(aclGetRecentErrMsg());
-}
-
-struct Rank {
-  Rank() {
-    int32_t device = 0;
-    HcclComm comm = nullptr;
-    check(aclrtSetDevice(device));
-    check(aclrtCreateStream(&stream));
-    check(HcclCommInitAll(1, &device, &comm));
-    check(HcclGetCommName(comm, group.data()));
-  }
-
-  aclrtStream stream = nullptr;
-  std::array<char, 128> group{};
-};
-
-aclDataType acl_type(qfuse::DataType type) {
-  switch (type) {
-    case qfuse::DataType::int8: return ACL_INT8;
-    case qfuse::DataType::e4m3: return ACL_FLOAT8_E4M3FN;
-    case qfuse::DataType::e5m2: return ACL_FLOAT8_E5M2;
-    case qfuse::DataType::hifloat8: return ACL_HIFLOAT8;
-    case qfuse::DataType::e2m1: return ACL_FLOAT4_E2M1;
-    case qfuse::DataType::e8m0: return ACL_FLOAT8_E8M0;
-    case qfuse::DataType::bfloat16: return ACL_BF16;
-    default: return ACL_FLOAT;
-  }
-}
-
-Tensor tensor(const qfuse::View& view, const Sizes& nz_storage = {}) {
-  const qfuse::Dims storage = nz_storage.empty() ? view.shape : qfuse::Dims(nz_storage);
-  return {aclCreateTensor(view.shape.begin(), view.rank(), acl_type(view.type), view.strides.begin(), 0,
-                          nz_storage.empty() ? ACL_FORMAT_ND : ACL_FORMAT_FRACTAL_NZ, storage.begin(), storage.size(),
-                          view.data),
-          aclDestroyTensor};
-}
 
 Tensor scales_tensor(const qfuse::Quantized& quantized) {
   const qfuse::View& scales = quantized.scales;
@@ -69,10 +28,14 @@ Memory rearranged(const Layer& layer, WeightLayout layout) {
   return result;
 }
 
+int64_t group_size_for(const Layer& layer) {
+  const qfuse::Granularity granularity = layer.x.layout.granularity;
+  return granularity == qfuse::Granularity::mx ? 4295032864 : granularity == qfuse::Granularity::row ? 0 : 549764202624;
+}
+
 }  // namespace
 
 Work cann_matmul(const Layer& layer, WeightLayout layout) {
-  static const Rank kRank;
   const auto [m, k, n] = layer.shape;
   std::vector<Memory> copies = layer.weight_copies;
   if (layout != WeightLayout::transposed) {
@@ -88,24 +51,56 @@ Work cann_matmul(const Layer& layer, WeightLayout layout) {
                          scales_tensor(weight));
   }
   const qfuse::Quantized x = layer.x.in(layer.x.memory);
-  const int64_t group_size = x.granularity == qfuse::Granularity::mx    ? 4295032864
-                             : x.granularity == qfuse::Granularity::row ? 0
-                                                                        : 549764202624;
-
-  Work work = [copies, weights, group_size, x1 = tensor(x.codes), x1_scale = scales_tensor(x),
-               output = tensor(layer.output_view()), turn = size_t{0}](int64_t calls) mutable {
-    while (calls-- > 0) {
-      const auto& [x2, x2_scale] = weights[turn++ % weights.size()];
-      uint64_t workspace = 0;
-      aclOpExecutor* executor = nullptr;
-      check(aclnnQuantMatmulAllReduceV4GetWorkspaceSize(x1.get(), x2.get(), nullptr, nullptr, x1_scale.get(),
-                                                        x2_scale.get(), nullptr, nullptr, kRank.group.data(), "sum", 0,
-                                                        1, group_size, 0, output.get(), &workspace, &executor));
-      check(aclnnQuantMatmulAllReduceV4(nullptr, workspace, executor, kRank.stream));
-      if (calls % 1000 == 0) check(aclrtSynchronizeStream(kRank.stream));
-    }
-  };
+  Work work = queued(
+      [copies, weights, group_size = group_size_for(layer), x1 = tensor(x.codes), x1_scale = scales_tensor(x),
+       output = tensor(layer.output_view()), turn = size_t{0}](uint64_t* workspace, aclOpExecutor** executor) mutable {
+        const auto& [x2, x2_scale] = weights[turn++ % weights.size()];
+        return aclnnQuantMatmulAllReduceV4GetWorkspaceSize(
+            x1.get(), x2.get(), nullptr, nullptr, x1_scale.get(), x2_scale.get(), nullptr, nullptr,
+            cann_rank().group.data(), "sum", 0, 1, group_size, 0, output.get(), workspace, executor);
+      },
+      aclnnQuantMatmulAllReduceV4);
   layer.check("the CANN API", work);
+  return work;
+}
+
+Work cann_local_matmul(const Layer& layer) {
+  std::vector<std::pair<Tensor, Tensor>> weights;
+  for (const Memory& copy : layer.weight_copies) {
+    const qfuse::Quantized weight = layer.weight.in(copy);
+    weights.emplace_back(tensor(weight.codes), scales_tensor(weight));
+  }
+  const qfuse::Quantized x = layer.x.in(layer.x.memory);
+  Work work = queued(
+      [weights, group_size = group_size_for(layer), x1 = tensor(x.codes), x1_scale = scales_tensor(x),
+       output = tensor(layer.output_view()), turn = size_t{0}](uint64_t* workspace, aclOpExecutor** executor) mutable {
+        const auto& [x2, x2_scale] = weights[turn++ % weights.size()];
+        return aclnnQuantMatmulV5GetWorkspaceSize(x1.get(), x2.get(), x1_scale.get(), x2_scale.get(), nullptr, nullptr,
+                                                  nullptr, nullptr, nullptr, false, true, group_size, output.get(),
+                                                  workspace, executor);
+      },
+      aclnnQuantMatmulV5);
+  layer.check("aclnnQuantMatmulV5", work);
+  return work;
+}
+
+Work cann_bf16_matmul(const Layer& layer, WeightLayout layout) {
+  const auto [m, k, n] = layer.shape;
+  const bool transposed = layout == WeightLayout::transposed;
+  std::vector<float> values = layer.weight.values;
+  for (int64_t index = 0; !transposed && index < k * n; ++index)
+    values[index] = layer.weight.values[index % n * k + index / n];
+  const std::array memory{in_bf16(layer.x.values), in_bf16(values)};
+  Work work = queued(
+      [memory, x1 = tensor({memory[0].data(), qfuse::DataType::bfloat16, {m, k}}),
+       x2 = tensor(
+           {memory[1].data(), qfuse::DataType::bfloat16, {k, n}, transposed ? qfuse::Dims{1, k} : qfuse::Dims{n, 1}}),
+       output = tensor(layer.output_view())](uint64_t* workspace, aclOpExecutor** executor) {
+        return aclnnMatmulAllReduceGetWorkspaceSize(x1.get(), x2.get(), nullptr, cann_rank().group.data(), "sum", 0, 1,
+                                                    output.get(), workspace, executor);
+      },
+      aclnnMatmulAllReduce);
+  layer.check("aclnnMatmulAllReduce", work);
   return work;
 }
 

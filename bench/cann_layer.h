@@ -8,7 +8,10 @@ namespace bench {
 
 enum class WeightLayout { transposed, plain, nz };
 
-// Checked. Calls are queued a thousand at a time.
+// Each is checked. The first is the matmul + all-reduce, and the second QuantMatmulV5.
 Work cann_matmul(const Layer& layer, WeightLayout layout = WeightLayout::transposed);
+Work cann_local_matmul(const Layer& layer);
+// MatmulAllReduce on the layer's values. There is one copy of the weights, and no NZ.
+Work cann_bf16_matmul(const Layer& layer, WeightLayout layout);
 
 }  // namespace bench

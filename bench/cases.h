@@ -9,6 +9,7 @@ namespace bench {
 void run_matmul_cases(const Rounds& rounds, qfuse::Context& context);
 void run_avx2_cases(const Rounds& rounds, qfuse::Context& context);
 void run_fused_cases(const Rounds& rounds, qfuse::Context& context);
+void run_cann_cases(const Rounds& rounds, qfuse::Context& context);
 void run_norm_cases(const Rounds& rounds, qfuse::Context& context);
 
 }  // namespace bench

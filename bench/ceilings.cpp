@@ -2,7 +2,10 @@
 
 #include <omp.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
+#include <span>
 
 #include "qfuse/info.h"
 
@@ -79,6 +82,40 @@ void move_lines(const Arrays& arrays, int64_t start, int64_t count, const auto& 
   }
 }
 
+struct Lines {
+  std::byte* start;
+  int64_t per_step;
+};
+
+// In each step, reads a few cache lines of every input, and writes a few of every output.
+template <typename Vector>
+void move_steps(std::span<const Lines> inputs, std::span<const Lines> outputs, int64_t start, int64_t count,
+                const auto& store) {
+  constexpr int64_t kParts = kLineBytes / sizeof(Vector);
+  const auto for_each_vector = [](std::span<const Lines> arrays, int64_t step, const auto& body) {
+    for (const Lines lines : arrays) {
+      auto* line = reinterpret_cast<Vector*>(lines.start) + step * lines.per_step * kParts;
+      for (int64_t left = lines.per_step; left > 0; --left, line += kParts) {
+        for (int64_t part = 0; part < kParts; ++part) body(line + part);
+      }
+    }
+  };
+  for (int64_t step = start; step < start + count; ++step) {
+    Vector value{};
+    for_each_vector(inputs, step, [&](const Vector* place) { value |= *place; });
+    for_each_vector(outputs, step, [&](Vector* place) { store(place, value); });
+  }
+}
+
+// `loop(store)` gives the work for one way of storing.
+std::vector<Work> with_each_store(const auto& loop) {
+  std::vector<Work> loops{loop([](auto* place, const auto& value) { *place = value; })};
+#if defined(__x86_64__)
+  loops.push_back(loop([](auto* place, const auto& value) { stream(place, value); }));
+#endif
+  return loops;
+}
+
 #if defined(__x86_64__)
 constexpr int64_t kChains = 16;
 
@@ -132,19 +169,36 @@ std::vector<Work> read_loops(const std::vector<Memory>& buffers) {
 
 std::vector<Work> move_loops(const Memory& first, const Memory& second, const Memory& sum, const Memory& codes,
                              int64_t count) {
-  const auto loop = [&](auto store) {
+  return with_each_store([&](auto store) {
     return repeat([=, arrays = Arrays{first, second, sum, codes}](int64_t /*turn*/) {
       share_out(count / kLineBytes, [&](int64_t start, int64_t lines) {
         in_widest_vectors([&]<typename Vector>() { move_lines<Vector>(arrays, start, lines, store); });
         std::atomic_thread_fence(std::memory_order_seq_cst);  // waits for streaming stores too
       });
     });
+  });
+}
+
+std::vector<Work> move_loops(const std::vector<Memory>& inputs, const std::vector<Memory>& outputs) {
+  const auto shortest = [](const std::vector<Memory>& arrays) {
+    return std::ranges::min(arrays, {}, &Memory::bytes).bytes();
   };
-  std::vector<Work> loops{loop([](auto* place, const auto& value) { *place = value; })};
-#if defined(__x86_64__)
-  loops.push_back(loop([](auto* place, const auto& value) { stream(place, value); }));
-#endif
-  return loops;
+  const int64_t steps = std::min(shortest(inputs), shortest(outputs)) / kLineBytes;
+  const auto lines_of = [&](const std::vector<Memory>& arrays) {
+    std::vector<Lines> lines;
+    lines.reserve(arrays.size());
+    for (const Memory& array : arrays) lines.push_back({array.data(), array.bytes() / kLineBytes / steps});
+    return lines;
+  };
+  return with_each_store([&](auto store) {
+    return repeat([=, kept = std::array{inputs, outputs}, read = lines_of(inputs),
+                   written = lines_of(outputs)](int64_t /*turn*/) {
+      share_out(steps, [&](int64_t start, int64_t count) {
+        in_widest_vectors([&]<typename Vector>() { move_steps<Vector>(read, written, start, count, store); });
+        std::atomic_thread_fence(std::memory_order_seq_cst);
+      });
+    });
+  });
 }
 
 Work multiply_loop([[maybe_unused]] bool integer, [[maybe_unused]] int64_t multiplications) {

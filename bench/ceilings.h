@@ -14,6 +14,9 @@ std::vector<Work> read_loops(const std::vector<Memory>& buffers);
 std::vector<Work> move_loops(const Memory& first, const Memory& second, const Memory& sum, const Memory& codes,
                              int64_t count);
 
+// The same for any arrays, each of which is as long as the shortest, or a multiple of that.
+std::vector<Work> move_loops(const std::vector<Memory>& inputs, const std::vector<Memory>& outputs);
+
 // As many multiplications on registers alone, with AVX-512 VNNI or BF16. Empty if the kernels in use have neither.
 Work multiply_loop(bool integer, int64_t multiplications);
 

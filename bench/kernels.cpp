@@ -15,6 +15,7 @@ int main(int count, char** words) try {
     bench::run_matmul_cases(rounds, context);
     bench::run_fused_cases(rounds, context);
     bench::run_norm_cases(rounds, context);
+    bench::run_cann_cases(rounds, context);
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
