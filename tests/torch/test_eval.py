@@ -224,7 +224,7 @@ def test_a_bad_option_is_named(evaluate, options, words):
         (lambda folder: (folder / "config.json").write_text("{"), "configuration cannot be loaded"),
         (lambda folder: model_of("gpt2", num_hidden_layers=1).config.save_pretrained(folder), "h.1.attn.c_attn."),
         (lambda folder: model_of("gpt2", n_inner=8).config.save_pretrained(folder), "(384,), but by its config"),
-        (adding("transformer.h.0.mlp.c_fc.weight_scale"), "unused, first transformer.h.0.mlp.c_fc.weight_scale"),
+        (adding("transformer.h.0.mlp.c_fc.weight_scale"), "c_fc.weight_scale shows that it is quantized"),
         (adding("h.0.mlp.c_fc.lora_A.weight"), "h.0.mlp.c_fc.lora_A.weight"),
         (adding("lm_head.bias"), "unused, first lm_head.bias"),
         (lambda folder: [file.unlink() for file in folder.glob("tokenizer*")], "tokenizer"),

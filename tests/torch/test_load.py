@@ -199,6 +199,7 @@ def cut_short(folder):
         (having(f"{UP}.weight", torch.ones(400, 96, dtype=torch.int8)), f"{UP}.weight has the type int8"),
         (setting(quantization_config={"quant_method": "bitsandbytes"}), "quant_method is 'bitsandbytes'"),
         (setting(transformers_weights="newer.safetensors"), "transformers_weights is 'newer.safetensors'"),
+        (setting(hidden_act="SILU"), "hidden_act is 'SILU'"),
         (setting(model_type="mixtral"), "mixture of experts"),
         (setting(model_type="mine", auto_map={"AutoConfig": "mine.Config"}), "configuration cannot be loaded"),
     ],

@@ -1,5 +1,6 @@
 """Loads a checkpoint straight into this rank's part of a model: plans all of it, and then reads a slice at a time."""
 
+import ctypes
 import hashlib
 import os
 from collections.abc import Mapping
@@ -91,6 +92,12 @@ def _load_vocabulary(checkpoint: Any, sources: Mapping[str, Source], share: Shar
     model._tied_weights_keys, model.all_tied_weights_keys = None, {}
 
 
+def _release_freed_memory() -> None:
+    """The slices leave gaps between the packed weights, up to 40% of their size, which glibc would keep resident."""
+    if (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)) is not None:
+        trim(ctypes.c_size_t(0))
+
+
 @torch.no_grad()
 def load_checkpoint(
     checkpoint: Any,
@@ -134,6 +141,7 @@ def load_checkpoint(
             for path, layer in layers_of(layout, family, comm, exchange).items():
                 block.set_submodule(path, layer)
             adopt(block, family, layout.heads, is_fusable, number, lockstep)
+            _release_freed_memory()
             progress.update()
     for one in (model, model.base_model):
         mark_converted(one, family, lockstep)

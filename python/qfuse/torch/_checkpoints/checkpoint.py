@@ -36,6 +36,8 @@ OWN_TYPE = "qfuse_dtype"
 # Gemma 3 from 4B up also sees images. Its language model is a whole model by itself.
 _WITH_VISION = "gemma3"
 _VISION = ("vision_tower", "multi_modal_projector")
+# Tensors that only a quantized layer has.
+_OF_CODES = ("qweight", "weight_packed", "weight_scale", "weight_scale_inv")
 # transformers changes PyTorch's defaults, for all threads, while it builds a model.
 _BUILDING = threading.Lock()
 
@@ -83,6 +85,9 @@ def skeleton_of(config: Any) -> Any:
         with _BUILDING, torch.device("meta"):
             return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32, trust_remote_code=False)
     except Exception as error:  # Each model checks its sizes in its own way, or fails on them.
+        for key, value in vars(config).items() if isinstance(error, KeyError) else ():
+            if (value,) == error.args:
+                raise Flaw(f"whose {key} is {value!r}, but must be one that transformers knows") from None
         raise Flaw(f"whose configuration describes no model: {error!r}") from None
     finally:
         config.dtype = own_type
@@ -217,6 +222,12 @@ class Checkpoint:
         shape = (second, first) if is_conv1d(module) else (first, second)
         if self._kind is not None and (source := self._kind.source(self.tensors, name, module, shape)) is not None:
             return source
+        for leaf in _OF_CODES:
+            if f"{name}.{leaf}" in self.tensors:
+                raise Flaw(
+                    f"whose {self.tensors[f'{name}.{leaf}'].name} shows that it is quantized, but whose config.json "
+                    "has no quantization_config for such a layer"
+                )
         read = self.tensors.take(f"{name}.weight", (first, second)).read
         return Source(Floats(shape, transposed(read) if is_conv1d(module) else read), None, None)
 
