@@ -141,7 +141,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         late.add_argument("prompt", nargs="?")
         options, left = late.parse_known_args(left, options)
     if left:
-        parser.error(f"unrecognized arguments: {' '.join(left)}")
+        hint = "; put a prompt of several words in quotes" * (options.run is _generate and not left[0].startswith("-"))
+        parser.error(f"unrecognized arguments: {' '.join(left)}{hint}")
     try:
         options.run(options)
     except (Error, ModuleNotFoundError) as error:

@@ -21,6 +21,16 @@ from qfuse.torch._load import load_checkpoint, recipes_for
 from qfuse.torch._lockstep import agree
 
 _MIB = 1 << 20
+# Below this a draw is as good as the likeliest token, and dividing the logits may overflow.
+_LEAST_TEMPERATURE = 1e-6
+_ONE_ANSWER: dict[str, Any] = {
+    "use_cache": True,
+    "cache_implementation": None,
+    "num_beams": 1,
+    "num_return_sequences": 1,
+    "penalty_alpha": None,
+    "return_dict_in_generate": True,
+}
 
 
 class _Printer(transformers.TextStreamer):
@@ -112,6 +122,20 @@ def _memory(comm: qfuse.Communicator, model: Any) -> str:
     return f"{weights:.0f} MiB of weights and a peak of {peak:.0f} MiB of memory{where}"
 
 
+def _decoding(options: argparse.Namespace, config: Any) -> dict[str, Any]:
+    """`generate`'s keywords for one streamed answer, whatever search the model's own settings ask for."""
+    keywords = dict(_ONE_ANSWER)
+    if options.temperature is not None:
+        keywords |= {"do_sample": True, "temperature": options.temperature}
+    temperature = keywords.get("temperature", config.temperature)
+    if isinstance(temperature, int | float) and temperature < _LEAST_TEMPERATURE:
+        keywords |= {"do_sample": False, "temperature": None}
+    if config.stop_strings:
+        with naming("MODEL", options.model):
+            keywords["tokenizer"] = load_tokenizer(options.model)
+    return keywords
+
+
 @torch.no_grad()
 def run_rank(comm: qfuse.Communicator, options: argparse.Namespace) -> None:
     torch.set_num_threads(_native.threads())
@@ -125,13 +149,8 @@ def run_rank(comm: qfuse.Communicator, options: argparse.Namespace) -> None:
     turns: Iterator[list[int]] = iter([])
     if talk is not None:
         turns = talk.turns() if options.prompt is None else iter([talk.ask(options.prompt)])
+    decoding = _decoding(options, checkpoint.model.generation_config)
     model = load_checkpoint(checkpoint, recipes, options.dtype, comm if comm.size > 1 else None, options.exchange)
-
-    sampling: dict[str, Any] = {}
-    if options.temperature is not None:
-        sampling = (
-            {"do_sample": True, "temperature": options.temperature} if options.temperature else {"do_sample": False}
-        )
     agree(comm, "loaded the model")
     cache, cached = None, []  # type: Any, list[int]
     while ids := _from_first(comm, next(turns, [])):
@@ -146,11 +165,7 @@ def run_rank(comm: qfuse.Communicator, options: argparse.Namespace) -> None:
             cache=cache,
             max_new_tokens=min(options.max_new_tokens, model.config.max_position_embeddings - len(ids)),
             streamer=printer,
-            use_cache=True,
-            cache_implementation=None,
-            num_beams=1,
-            return_dict_in_generate=True,
-            **sampling,
+            **decoding,
         )
         text, memory = made.sequences[0].tolist(), _memory(comm, model)
         if talk is not None and printer is not None:

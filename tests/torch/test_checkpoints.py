@@ -114,6 +114,7 @@ def test_keywords_change_only_what_is_not_quantized(tmp_path):
     for words, options in [
         ("never quantized twice", {"scheme": "int4"}),
         ("rotate is True", {"rotate": True}),
+        ("float_head is 'no'", {"float_head": "no"}),
         (f"overrides matches {DOWN}", {"overrides": {"*.down_proj": "int4"}}),
         ("beside fp8_e4m3 weights", {"activations": "int8"}),
     ]:

@@ -1,8 +1,10 @@
 """`qfuse generate`."""
 
 import io
+import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -71,6 +73,28 @@ def test_a_model_without_a_template_continues_the_prompt(continued, tmp_path, ca
     assert capfd.readouterr().out == continued("Hello") + "\n"
 
 
+@pytest.mark.parametrize(
+    ("settings", "flags"),
+    [
+        ({"do_sample": True, "temperature": 0.0, "num_return_sequences": 2}, []),
+        ({"penalty_alpha": 0.6, "top_k": 4}, []),
+        ({"do_sample": True}, ["--temperature", "1e-40"]),
+    ],
+)
+def test_a_models_own_settings_give_one_answer(folder, continued, tmp_path, capfd, settings, flags):
+    own = shutil.copytree(folder, tmp_path / "copy")
+    (own / "generation_config.json").write_text(json.dumps(settings))
+    assert main(["generate", str(own), "Hello", *FLAGS, *flags]) == 0
+    assert capfd.readouterr().out == continued("<uHello<a") + "\n"
+
+
+def test_a_models_stop_strings_end_the_answer(folder, continued, tmp_path, capfd):
+    own, first = shutil.copytree(folder, tmp_path / "copy"), continued("<uHello<a")[0]
+    (own / "generation_config.json").write_text(json.dumps({"stop_strings": [first]}))
+    assert main(["generate", str(own), "Hello", *FLAGS]) == 0
+    assert capfd.readouterr().out == first + "\n"
+
+
 def test_a_chat_remembers_and_reads_only_what_is_new(folder, chat, monkeypatch, capfd):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\ufeffHello\r\n\nMore".encode()), "utf-8"))
     assert main(["generate", str(folder), *FLAGS]) == 0
@@ -126,6 +150,12 @@ def test_it_takes_the_ranks_that_torchrun_describes(folder, continued, monkeypat
 def test_a_bad_argument_is_named(folder, capfd, flags, words):
     assert main(["generate", str(folder), *flags]) == 1
     assert words in capfd.readouterr().err
+
+
+def test_a_prompt_without_quotes_gets_a_hint(folder, capfd):
+    with pytest.raises(SystemExit):
+        main(["generate", str(folder), "What", "is", "this"])
+    assert "is this; put a prompt of several words in quotes" in capfd.readouterr().err
 
 
 def test_input_that_is_not_utf8_is_named(folder, monkeypatch, capfd):

@@ -2,16 +2,19 @@
 
 import copy
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from checkpoints import edit
+from safetensors.torch import save_file
 from tiny import TEXTS, error, loaded, logits, model_of, on_ranks
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import qfuse
-from qfuse.torch import _weights, load
+from qfuse.torch import _load, _weights, load
 from qfuse.torch._checkpoints.tensors import Stored
 
 UP = "model.layers.1.mlp.up_proj"
@@ -82,6 +85,24 @@ def test_ranks_divide_the_weights_and_read_only_their_own(tmp_path, monkeypatch,
     monkeypatch.setattr(Stored, "_spans", lambda *given: read.append(len(data := spans(*given))) or data)
     assert max(loaded(tmp_path, 4, lambda own: own.get_memory_footprint(), float_head=float_head)) < 1.15 / 4 * whole
     assert 1 < sum(read) / model.get_memory_footprint() < 1.02
+
+
+def resident_bytes():
+    return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def test_little_but_the_weights_stays_in_memory(tmp_path):
+    """Only matrices of some MiB leave gaps in the heap."""
+    sizes = {"hidden_size": 1536, "intermediate_size": 2048, "num_hidden_layers": 6, "num_attention_heads": 12}
+    config = AutoConfig.for_model("llama", vocab_size=256, **sizes)
+    with torch.device("meta"):
+        weights = AutoModelForCausalLM.from_config(config).state_dict()
+    config.save_pretrained(tmp_path)
+    save_file({name: torch.ones(one.shape).half() for name, one in weights.items()}, tmp_path / "model.safetensors")
+    _load._release_freed_memory()
+    before = resident_bytes()
+    model = load(tmp_path)
+    assert resident_bytes() - before < 1.1 * model.get_memory_footprint()
 
 
 def test_the_type_is_the_checkpoints_unless_it_is_given(tmp_path):

@@ -36,6 +36,7 @@ def recipes_for(
     """For each of the checkpoint's matrices."""
     own = {name: source.recipe for name, source in checkpoint.matrices.items() if source.recipe is not None}
     usual = head = None
+    float_head = flag("float_head", float_head)
     if not own:
         usual, head = recipe_of("int8" if scheme is None else scheme, activations, rotate), recipe_of("int8")
     elif flag("rotate", rotate):
