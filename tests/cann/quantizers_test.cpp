@@ -170,6 +170,22 @@ TEST_P(CannQuantizers, QuantizeDividesAlongAnyAxis) {
   }
 }
 
+TEST_P(CannQuantizers, WholeVectorsRoundEveryTieAndKeepTheSignOfZero) {
+  // Fp16's values have every tie of these types, and both neighbours of each. The last rows are not finite.
+  Array x(float32, {64, 1024});
+  for (int64_t i = 0; i < x.size(); ++i) x.values[i] = 3 * reference::value_of(float16, i >> 1 | (i & 1) << 15);
+  const auto first = [](int64_t /*index*/) { return 0; };
+  const Array scale(float32, {1}, 3);
+  for (const DataType type : {int8, e4m3, e5m2}) {
+    Tensors tensors;
+    const View codes = tensors.blank(type, x.shape);
+    ACLNN(Quantize, tensors.add(x), tensors.add(scale), nullptr, acl_type_of(type), 1, codes).run();
+    const Array got = read(codes);
+    EXPECT_TRUE(same(got, quantize_with(x, scale, {}, first, type, true)));
+    EXPECT_EQ(std::signbit(got.values[1]), type != int8);
+  }
+}
+
 TEST(CannWideQuantizer, GivesUint8AndInt32Too) {
   Tensors tensors;
   const View x = tensors.add(array_of(float32, {4, 2}, {0.5, -3, 1.5, 33, NAN, 3e38, 1e6, -3e38}));

@@ -42,6 +42,12 @@ ScaleAndOffset scale_for_range(const DynamicScales& dynamic, float least, float 
   return {std::min(size / dynamic.top, dynamic.most_scale), 0};
 }
 
+void sizes_to_scales(const DynamicScales& dynamic, std::span<float> sizes) {
+  const float top = dynamic.top;
+  const float most = dynamic.most_scale;
+  for (float& size : sizes) size = std::min(size / top, most);
+}
+
 void write_found(const DynamicScales& dynamic, int64_t block, int64_t group, ScaleAndOffset found) {
   std::memcpy(dynamic.scales.values.at(block, group), &found.scale, sizeof(float));
   if (dynamic.offsets) std::memcpy(dynamic.offsets.at(block, group), &found.offset, sizeof(float));

@@ -1,6 +1,8 @@
 // What both of the drivers over rows need: runs of a row as floats, the scales' rules, and the traffic to memory.
 #pragma once
 
+#include <span>
+
 #include "cpu/context.h"
 #include "problem/rows.h"
 
@@ -36,6 +38,8 @@ struct ScaleAndOffset {
 
 // For values from `least` to `most`, of which `most` may be NaN. Not for MX.
 ScaleAndOffset scale_for_range(const DynamicScales& dynamic, float least, float most);
+// The same for blocks, whose rule is the quotient.
+void sizes_to_scales(const DynamicScales& dynamic, std::span<float> sizes);
 void write_found(const DynamicScales& dynamic, int64_t block, int64_t group, ScaleAndOffset found);
 
 // The smallest and the largest value in each of some columns.

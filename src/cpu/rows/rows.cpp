@@ -53,7 +53,7 @@ class RowSource {
       return largest_ = normalize(*problem_.norm, columns, true, scratch_.values.data());
     }
     if (problem_.gate) return largest_ = activate(*problem_.gate, columns);
-    return largest_ = load(problem_.input, columns, factors, scratch_.values.data(), ahead(columns, 0));
+    return largest_ = load(problem_.input, columns, factors, scratch_.values.data());
   }
 
   // For the run that make() was last given.
@@ -63,20 +63,31 @@ class RowSource {
     };
     by_.gamma = parameter(0, norm.gamma);
     by_.beta = with_beta ? parameter(1, norm.beta) : nullptr;
-    return kernels_.rows.normalize(scratch_.first.data(), by_, columns.size(), values, ahead(columns, 0));
+    return kernels_.rows.normalize(x_, by_, columns.size(), values, {});
   }
 
+  // The longest passes fetch the next run, so that memory is busy during the arithmetic.
+  [[nodiscard]] RowTraffic while_writing(Range columns, const Matrix& output) const {
+    RowTraffic traffic = ahead(columns, 1, output);
+    auto& upcoming = traffic.traffic.upcoming;
+    if (problem_.gate) {
+      upcoming = {};
+    } else if (!problem_.norm && upcoming[0] != nullptr) {
+      upcoming[0] -= kCacheLine;
+    }
+    return traffic;
+  }
+
+ private:
   [[nodiscard]] RowTraffic ahead(Range columns, int pass, const Matrix& output = {}) const {
     return columns.end == problem_.width ? streams_.fetching(row_ + 1, 0, pass, output)
                                          : streams_.fetching(row_, columns.end, pass, output);
   }
 
- private:
   std::byte* spare(int index) { return bytes_in(scratch_.spare.at(index)); }
 
-  float load(const Matrix& input, Range columns, const float* factors, float* values, RowTraffic traffic) {
-    return kernels_.rows.load[input.type()](input.read(row_, columns, spare(0)), factors, columns.size(), values,
-                                            traffic);
+  float load(const Matrix& input, Range columns, const float* factors, float* values) {
+    return kernels_.rows.load[input.type()](input.read(row_, columns, spare(0)), factors, columns.size(), values, {});
   }
 
   Moments add(const RowNorm& norm, Range columns, bool write_sum) {
@@ -90,9 +101,9 @@ class RowSource {
     };
     Moments moments;
     const auto add_into = [&](std::byte* sum) {
-      moments = kernels_.norm[type].add({read(norm.residual, 0), read(problem_.input, 1), read(norm.bias, 2),
-                                         columns.size(), scratch_.first.data(), sum},
-                                        {{}, ahead(columns, 0, norm.sum).traffic.past_caches});
+      moments = kernels_.norm[type].add(
+          {read(norm.residual, 0), read(problem_.input, 1), read(norm.bias, 2), columns.size(), x_, sum},
+          ahead(columns, 0, norm.sum).traffic);
     };
     if (write_sum && norm.sum) {
       norm.sum.write(row_, columns, spare(3), add_into);
@@ -101,7 +112,7 @@ class RowSource {
     }
     // An infinity makes the mean square infinite, but the moments about the mean NaN.
     if (!norm.subtract_mean && !std::isfinite(moments.mean + moments.squares) && !columns.empty())
-      return {moments.count, 0, std::isnan(kernels_.largest(scratch_.first.data(), columns.size())) ? NAN : INFINITY};
+      return {moments.count, 0, std::isnan(kernels_.largest(x_, columns.size())) ? NAN : INFINITY};
     return moments;
   }
 
@@ -116,7 +127,7 @@ class RowSource {
   void read_half(const RowGate& gate, int half, Range columns, float* values) {
     const Matrix& input = half == 0 ? problem_.input : gate.up;
     if (input.type() != DataType::int32) {
-      load(input, columns, nullptr, values, half == 0 ? ahead(columns, 0) : RowTraffic{});
+      load(input, columns, nullptr, values);
       return;
     }
     const Matrix& bias = gate.biases.at(half);
@@ -129,12 +140,24 @@ class RowSource {
                              columns.size(), values);
   }
 
+  // The activation takes the most time and fetches nothing, so it works in short parts with the fetches between them.
   float activate(const RowGate& gate, Range columns) {
-    read_half(gate, 0, columns, scratch_.values.data());
-    read_half(gate, 1, columns, scratch_.first.data());
-    kernels_.activations[static_cast<size_t>(ActivationFunction::silu)](
-        {scratch_.values.data(), nullptr, scratch_.first.data(), nullptr, columns.size(), scratch_.values.data()});
-    return problem_.outputs[0].dynamic ? kernels_.largest(scratch_.values.data(), columns.size()) : 0;
+    constexpr int64_t kPart = 256;
+    float* const values = scratch_.values.data();
+    float* const up = scratch_.first.data();
+    read_half(gate, 0, columns, values);
+    read_half(gate, 1, columns, up);
+    const auto upcoming = ahead(columns, 0).traffic.upcoming;
+    const DataType type = problem_.input.type();
+    for (int64_t first = 0; first < columns.size(); first += kPart) {
+      const int64_t count = std::min(kPart, columns.size() - first);
+      for (const std::byte* const half : upcoming) {
+        if (half != nullptr) fetch_now(half + bytes_of(type, first), bytes_of(type, count));
+      }
+      kernels_.activations[static_cast<size_t>(ActivationFunction::silu)](
+          {values + first, nullptr, up + first, nullptr, count, values + first});
+    }
+    return problem_.outputs[0].dynamic ? kernels_.largest(values, columns.size()) : 0;
   }
 
   const Kernels& kernels_;
@@ -142,6 +165,9 @@ class RowSource {
   RowScratch& scratch_;
   const RowStreams& streams_;
   int64_t runs_ = std::max<int64_t>(ceil_div(problem_.width, kRowRun), 1);
+  // The norm works in place, which spares the first-level cache, unless an output needs x again.
+  float* x_ =
+      (std::ranges::any_of(problem_.outputs, &RowOutput::before_beta) ? scratch_.first : scratch_.values).data();
   int64_t row_ = 0;
   int64_t held_ = -1;
   float largest_ = 0;
@@ -259,10 +285,8 @@ class RowPasses {
     job.log_sharing = std::countr_zero(static_cast<uint64_t>(depth));
     job.divide = !dynamic.scales.format.exponents();
     if (job.divide) {
-      for (int64_t group = 0; group < groups.size(); ++group) {
-        scales[group] = scale_for_range(dynamic, 0, scales[group]).scale;
-        write_found(dynamic, row_, groups.begin + group, {scales[group], 0});
-      }
+      sizes_to_scales(dynamic, {scales, static_cast<size_t>(groups.size())});
+      write_floats(kernels_, dynamic.scales.values, row_, groups, scales);
       return;
     }
     // MX scales come in pairs, and one that covers nothing is 0.
@@ -303,7 +327,7 @@ class RowPasses {
     const Matrix& target = problem_.outputs.at(index).values;
     const Range columns = source_.run(run);
     const Smoothed values = values_for(index, run, true);
-    const RowTraffic traffic = source_.ahead(columns, 1, target);
+    const RowTraffic traffic = source_.while_writing(columns, target);
     const auto fill = [&](std::byte* dense) {
       if (is_layer_float(target.type()))
         return kernels_.rows.store[target.type()](values.values, nullptr, columns.size(), dense, traffic);

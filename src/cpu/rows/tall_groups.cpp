@@ -1,7 +1,10 @@
 // Dynamic scales that cover several rows: one for the tensor, for each column of a batch, or for each block. A patch of
 // rows and columns is read twice, first for each column's range and then for the codes.
+#include <bit>
 #include <mutex>
 
+#include "cpu/elements.h"
+#include "cpu/quantize/quantize.h"
 #include "cpu/rows/row_runs.h"
 
 namespace qfuse::cpu {
@@ -37,14 +40,15 @@ class PatchPasses {
     std::fill_n(&scratch_.offsets[columns.begin], columns.size(), found.offset);
   }
 
-  void encode(Range rows, Range columns) {
+  // With the scales that use() gave, unless `log_sharing` says that neighbours share one.
+  void encode(Range rows, Range columns, int log_sharing = 0) {
     const Matrix& codes = problem_.outputs[0].values;
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const float* const values = load(row, columns);
       codes.write(row, columns, bytes_in(scratch_.spare), [&](std::byte* dense) {
         kernels_.rows.encode[codes.type()](
-            {values, columns.size(), scratch_.scales.data(), dynamic_.offsets ? scratch_.offsets.data() : nullptr, 0,
-             true, false, CodeRounding::nearest, dense},
+            {values, columns.size(), scratch_.scales.data(), dynamic_.offsets ? scratch_.offsets.data() : nullptr,
+             log_sharing, true, false, CodeRounding::nearest, dense},
             streams_.fetching(row + rows.size(), columns.begin, 0, codes));
       });
     }
@@ -52,19 +56,35 @@ class PatchPasses {
 
   void quantize(int64_t block, Range columns) {
     const Range rows = dynamic_.scales.rows_of(block);
+    if (dynamic_.scales.format.depth == kBlockSide) return quantize_blocks(block, rows, columns);
     const ColumnRanges& ranges = measure(rows, columns);
-    const int64_t depth = dynamic_.scales.format.depth;
-    for (int64_t index = 0; index * depth < columns.size(); ++index) {
-      const Range group = Range{0, columns.size()}.slice(index, depth);
+    for (int64_t index = 0; index < columns.size(); ++index) {
+      const Range group{index, index + 1};
       const auto [least, most] = ranges.range_of(group);
       const ScaleAndOffset found = scale_for_range(dynamic_, least, most);
-      write_found(dynamic_, block, columns.begin / depth + index, found);
+      write_found(dynamic_, block, columns.begin + index, found);
       use(group, found);
     }
     encode(rows, columns);
   }
 
  private:
+  // A block's scale needs only its largest size, which is cheaper to find than each column's range.
+  void quantize_blocks(int64_t block, Range rows, Range columns) {
+    const int64_t count = ceil_div(columns.size(), kBlockSide);
+    std::array<float, kPatchColumns / kBlockSide> of_row{};
+    float* const sizes = scratch_.scales.data();
+    std::fill_n(sizes, count, 0.0F);
+    std::fill(&scratch_.values[columns.size()], &scratch_.values[count * kBlockSide], 0.0F);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      kernels_.rows.group_sizes(load(row, columns), count, kBlockSide, of_row.data());
+      for (int64_t index = 0; index < count; ++index) sizes[index] = larger(sizes[index], of_row.at(index));
+    }
+    sizes_to_scales(dynamic_, {sizes, static_cast<size_t>(count)});
+    write_floats(kernels_, dynamic_.scales.values, block, dynamic_.scales.groups_of(columns), sizes);
+    encode(rows, columns, std::countr_zero(static_cast<uint64_t>(kBlockSide)));
+  }
+
   const float* load(int64_t row, Range columns) {
     const Matrix& input = problem_.input;
     kernels_.rows.load[input.type()](input.read(row, columns, bytes_in(scratch_.spare)),

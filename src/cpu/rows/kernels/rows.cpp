@@ -7,6 +7,14 @@
 namespace qfuse::cpu::QFUSE_TARGET {
 namespace {
 
+I32 greater(I32 a, I32 b) { return a > b ? a : b; }
+I32 lesser(I32 a, I32 b) { return a < b ? a : b; }
+
+[[gnu::always_inline]] inline void fetch_ahead(const RowTraffic& ahead, int64_t first) {
+  ahead.wide_inputs ? fetch_step<DataType::float32>(ahead.traffic, first)
+                    : fetch_step<DataType::float16>(ahead.traffic, first);
+}
+
 // As in_steps(), and fetches the upcoming runs meanwhile.
 template <typename Values, typename TakeStep, typename TakeVector>
 void sweep(int64_t count, const RowTraffic& ahead, const Values& values, const TakeStep& take_step,
@@ -14,8 +22,7 @@ void sweep(int64_t count, const RowTraffic& ahead, const Values& values, const T
   in_steps(
       count, values,
       [&](int64_t first, const Step& step) {
-        ahead.wide_inputs ? fetch_step<DataType::float32>(ahead.traffic, first)
-                          : fetch_step<DataType::float16>(ahead.traffic, first);
+        fetch_ahead(ahead, first);
         take_step(first, step);
       },
       take_vector);
@@ -42,14 +49,18 @@ float keep_values(int64_t count, const RowTraffic& ahead, float* kept, const Val
 template <DataType kType>
 [[gnu::flatten]] float load_run(const std::byte* elements, const float* factors, int64_t count, float* values,
                                 RowTraffic ahead) {
-  return keep_values(count, ahead, values, [=](auto at) {
-    const F32 value = load<kType>(elements, at);
-    return factors == nullptr ? value : value * load_bits<F32>(factors, at);
-  });
+  if (factors == nullptr) return keep_values(count, ahead, values, [=](auto at) { return load<kType>(elements, at); });
+  return keep_values(count, ahead, values,
+                     [=](auto at) { return load<kType>(elements, at) * load_bits<F32>(factors, at); });
 }
 
 [[gnu::flatten]] float normalize(const float* x, Normalization by, int64_t count, float* values, RowTraffic ahead) {
-  return keep_values(count, ahead, values, [=](auto at) { return normalized<DataType::float32>(x, by, at); });
+  if (by.beta != nullptr)
+    return keep_values(count, ahead, values, [=](auto at) { return normalized<DataType::float32>(x, by, at); });
+  return keep_values(count, ahead, values, [=](auto at) {
+    return multiply_add(load_bits<F32>(x, at) - by.mean, splat(by.factor), splat(by.shift)) *
+           load_bits<F32>(by.gamma, at);
+  });
 }
 
 [[gnu::flatten]] void dequantize(const std::byte* sums, const std::byte* before, const float* column_scales,
@@ -66,11 +77,17 @@ template <DataType kType>
                                 RowTraffic ahead) {
   const Output output(elements, ahead.traffic.past_caches);
   const auto high_half = [](F32 value) {
-    return (kType == DataType::float16 ? widen(to_float16(value)) : to_bfloat16(value)) << 16;
+    if constexpr (kType == DataType::float16) return widen(to_float16(value)) << 16;
+    const U32 rounded = as<U32>(value) + 0x7FFF + (as<U32>(value) >> 16 & 1);
+    // NOLINTNEXTLINE(misc-redundant-expression): false only for NaN.
+    return value == value ? rounded : splat(formats::kFloat32NaN);
   };
   sweep(
       count, ahead,
-      [=](auto at) { return load_bits<F32>(values, at) + (bias == nullptr ? -F32{} : load_bits<F32>(bias, at)); },
+      [=](auto at) {
+        const F32 value = load_bits<F32>(values, at);
+        return bias == nullptr ? value : value + load_bits<F32>(bias, at);
+      },
       [&](int64_t first, const Step& step) {
         unrolled<kStepVectors * bytes_of(kType) / 4>([&](int part) {
           U32 vector = as<U32>(step[part]);
@@ -150,9 +167,12 @@ template <typename Format, typename Values>
 }
 
 template <typename Format>
-void encode(const EncodeJob& given, RowTraffic ahead) {
+void encode_from(int64_t start, EncodeJob job, const RowTraffic& ahead) {
   static constexpr TypeSet kDirected{DataType::int8, DataType::e2m1};
-  write_codes<Format>(given, ahead, [job = given](auto at) {
+  job.count -= start;
+  job.codes += start;
+  write_codes<Format>(job, ahead, [job, start](auto at) {
+    at.first += start;
     const auto parameter = [&](const float* array) {
       return job.log_sharing == 0 ? load_bits<F32>(array, at) : splat(array[at.first >> job.log_sharing]);
     };
@@ -165,6 +185,106 @@ void encode(const EncodeJob& given, RowTraffic ahead) {
     }
     return value;
   });
+}
+
+// The code of |value|, in the low byte of a lane. Adding a float whose last place is the format's step there rounds the
+// size to whole steps, and that float's own low bits hold the code from which those count.
+template <typename Format>
+U32 size_codes(F32 value) {
+  constexpr int kDropped = Format::kDroppedBits;
+  const auto least = as<int32_t>(Format::kSmallestNormal);
+  const I32 size = lesser(magnitudes(value), as<I32>(splat(Format::kLargest)));
+  const I32 power = greater(size, I32{} + least) & static_cast<int32_t>(formats::kFloat32Infinity);
+  const I32 rounder = power + (power >> kDropped) + ((kDropped << formats::kFloat32MantissaBits) - (least >> kDropped));
+  return as<U32>(as<F32>(size) + as<F32>(rounder));
+}
+
+// For values that are not NaN. Each lane collects a byte from each vector, and those are then put in order.
+template <typename Format>
+U32 codes_of_step(const Step& step) {
+  if constexpr (formats::kTypeOf<Format> == DataType::int8) {
+    return round_to_int8(step);
+  } else {
+    U32 codes = size_codes<Format>(step[0]) & 0xFF;
+    unrolled<3>([&](int part) { codes |= size_codes<Format>(step[part + 1]) << (8 * part + 8); });
+    codes &= ~formats::kFloat32Sign;
+    unrolled<4>([&](int part) { codes |= as<U32>(step[part]) >> (24 - 8 * part) & 0x80U << 8 * part; });
+    static constexpr uint8_t kByVector[16]{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    const U32 words = shuffle_bytes(codes, repeat_128(kByVector));
+    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+      return __builtin_shufflevector(words, words, (kLane % (kLanes / 4) * 4 + kLane / (kLanes / 4))...);
+    }
+    (std::make_integer_sequence<int, kLanes>());
+  }
+}
+
+// Encodes a run's whole steps in a loop without choices, and returns how many elements those have. If some value was
+// not finite, it returns 0, and the run must be written again.
+template <typename Format, typename Values>
+[[gnu::flatten, gnu::noinline]] int64_t encode_steps(const EncodeJob job, const RowTraffic ahead, const Values values) {
+  const int64_t count = job.count / (kStepVectors * kLanes) * (kStepVectors * kLanes);
+  const Output output(job.codes, ahead.traffic.past_caches);
+  F32 total{};
+  for (int64_t first = 0; first < count; first += kStepVectors * kLanes) {
+    Step step;
+    values(first, step);
+    fetch_ahead(ahead, first);
+    total += (step[0] + step[1]) + (step[2] + step[3]);
+    output.put(codes_of_step<Format>(step), first);
+  }
+  LargestMagnitude largest;
+  largest.include(total);
+  return largest.value() <= FLT_MAX ? count : 0;
+}
+
+// Whether each step has one scale, whose reciprocal can stand in for the division.
+bool has_quick_scales(const EncodeJob& job) {
+  if (!kFusedMultiplyAdd || job.log_sharing < 6) return false;
+  bool quick = true;
+  for (int64_t index = 0; index <= (job.count - 1) >> job.log_sharing; ++index)
+    quick &= has_quick_quotients(job.scales[index]);
+  return quick;
+}
+
+template <typename Format>
+int64_t encode_usual_steps(const EncodeJob& job, const RowTraffic& ahead) {
+  const auto each = [&](const auto& scaled) {
+    return encode_steps<Format>(job, ahead, [scaled, values = job.values](int64_t first, Step& step) {
+      read_step([&](auto at) { return scaled(load_bits<F32>(values, at), at); }, first, step);
+    });
+  };
+  const auto plus_offset = [offsets = job.offsets](F32 value, auto at) {
+    return offsets == nullptr ? value : value + load_bits<F32>(offsets, at);
+  };
+  const float* const scales = job.scales;
+  const int shift = job.log_sharing;
+  if (shift == 0 && job.divide)
+    return each([=](F32 value, auto at) { return plus_offset(value / load_bits<F32>(scales, at), at); });
+  if (shift == 0) return each([=](F32 value, auto at) { return plus_offset(value * load_bits<F32>(scales, at), at); });
+  if (job.offsets != nullptr) return 0;
+  if (!job.divide) return each([=](F32 value, auto at) { return value * scales[at.first >> shift]; });
+  if (!has_quick_scales(job)) return 0;
+  // Markstein's step gives the quotient's own bits. In this form it also keeps the sign of a zero.
+  return encode_steps<Format>(job, ahead, [=, values = job.values](int64_t first, Step& step) {
+    const F32 scale = splat(scales[first >> shift]);
+    const F32 reciprocal = splat(1 / scales[first >> shift]);
+    read_step(
+        [&](auto at) {
+          const F32 value = load_bits<F32>(values, at);
+          const F32 estimate = value * reciprocal;
+          return multiply_add(-multiply_add(estimate, scale, -value), reciprocal, estimate);
+        },
+        first, step);
+  });
+}
+
+template <typename Format>
+void encode(const EncodeJob& job, RowTraffic ahead) {
+  int64_t done = 0;
+  if constexpr (formats::kBitsOf<Format> == 8 && !HasEncodingTable<Format>) {
+    if (job.rounding == CodeRounding::nearest) done = encode_usual_steps<Format>(job, ahead);
+  }
+  if (done < job.count) encode_from<Format>(done, job, ahead);
 }
 
 [[gnu::flatten]] void requantize(const float* values, const float* offsets, int64_t count, std::byte* codes) {
@@ -184,8 +304,6 @@ void encode(const EncodeJob& given, RowTraffic ahead) {
     store_bits(nan_lanes(value) != 0 ? value : value > high ? value : high, highs, at);
   });
 }
-
-I32 greater(I32 a, I32 b) { return a > b ? a : b; }
 
 // The sizes of kCount groups, each in kLanes / kCount neighbouring lanes. Halving two vectors at a time takes three
 // instructions for each group, where a group by itself would take eight.
