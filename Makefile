@@ -83,11 +83,11 @@ check-python: check-tools
 	$(BIN)/ruff check
 	$(BIN)/mypy
 
-# An extension's kernels run under the same drivers as its instruction set's, and the stand-in for a GPU is slow.
+# The stand-in for a GPU is slow.
 check-asan: check-tools
 	cmake --preset asan --log-level=WARNING
 	cmake --build build/asan
-	$(CTEST) build/asan --label-exclude gpu_stand_in --exclude-regex '/avx[0-9]+_|ARowsBits|ManyChunks'
+	$(CTEST) build/asan --label-exclude gpu_stand_in --exclude-regex 'ARowsBits|ManyChunks'
 
 # Emulation is slow, and the two sets of NEON kernels differ only in their products.
 check-arm: check-tools

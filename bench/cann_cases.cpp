@@ -28,7 +28,6 @@ namespace {
 using qfuse::Scheme;
 using enum qfuse::DataType;
 
-constexpr int64_t kSide = 4096;
 constexpr int64_t kCount = kSide * kSide;
 
 void compare_matmuls(const Rounds& rounds, qfuse::Context& context, int64_t rows) {

@@ -6,6 +6,8 @@
 
 namespace bench {
 
+constexpr int64_t kSide = 4096;
+
 void run_matmul_cases(const Rounds& rounds, qfuse::Context& context);
 void run_avx2_cases(const Rounds& rounds, qfuse::Context& context);
 void run_fused_cases(const Rounds& rounds, qfuse::Context& context);

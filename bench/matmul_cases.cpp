@@ -8,7 +8,6 @@ namespace {
 
 using qfuse::Scheme;
 
-constexpr int64_t kSide = 4096;
 constexpr std::nullopt_t kNone = std::nullopt;
 
 struct Targets {

@@ -17,7 +17,7 @@ template <typename Kind>
 constexpr int kMostThreads = kBlockThreads;
 template <typename Kind>
 requires requires { Kind::kMostThreads; }
-constexpr int kMostThreads<Kind> = Kind::kMostThreads;
+constexpr int kMostThreads<Kind> = Kind::kMostThreads;  // NOLINT(misc-definitions-in-headers): it is a template.
 
 template <typename Kind>
 constexpr int threads_of(const Kind& job) {
