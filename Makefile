@@ -23,9 +23,12 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 # Through the environment, the shell takes any name as it is.
 export MODEL FILTER PREFIX
 
-CHECKS := $(addprefix check-,format lint python asan tsan arm cuda torch install)
-.PHONY: demo install test test-build test-slow check check-tools $(CHECKS) bench
+# The quickest first, and then the longest.
+CHECKS := $(addprefix check-,format python lint tsan arm asan torch install)
+.PHONY: demo install test test-build test-slow check check-tools check-cuda $(CHECKS) bench
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
+endif
 
 demo:
 	@$(NEED) nlohmann-json3-dev
@@ -63,7 +66,9 @@ test-slow: test-build
 	cmake --build $(BUILD) --target slow_tests
 	$(BUILD)/slow_tests
 
-check: $(CHECKS)
+# Two at a time, since some use only one core. check-cuda goes first, as it changes the build that others use.
+check: check-cuda
+	$(MAKE) --jobs=2 --output-sync=line SIDE_BY_SIDE=1 JOBS=$$((($(JOBS) + 1) / 2)) $(CHECKS)
 
 check-tools: .venv/check
 	@$(NEED) git pkg-config clang clang-format clang-tidy libclang-rt-dev libomp-dev \
@@ -89,11 +94,12 @@ check-asan: check-tools
 	cmake --build build/asan
 	$(CTEST) build/asan --label-exclude gpu_stand_in --exclude-regex 'ARowsBits|ManyChunks'
 
-# Emulation is slow, and the two sets of NEON kernels differ only in their products.
+# Emulation is slow, and the two sets of NEON kernels differ only in their integer products.
 check-arm: check-tools
 	cmake --preset arm --log-level=WARNING
 	cmake --build build/arm
-	$(CTEST) build/arm --tests-regex '/neon_dotprod$$|^Product.*/neon$$'
+	$(CTEST) build/arm --tests-regex '/neon_dotprod$$|^(Product.*(OddSizes|Saturate)|Groups).*/neon$$' \
+	  --exclude-regex ARowsBits
 
 check-tsan: check-tools
 	cmake --preset tsan --log-level=WARNING

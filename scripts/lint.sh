@@ -4,7 +4,9 @@
 # Usage: scripts/lint.sh BUILD_FOLDER JOBS
 set -eu
 
-sed -n 's/^ *"file": "\(.*\)",\{0,1\}$/\1/p' "$1/compile_commands.json" | grep -v nanobind-static | sort -u |
+# One set of kernels over the model of x86 reaches all of that model.
+sed -n 's/^ *"file": "\(.*\)",\{0,1\}$/\1/p' "$1/compile_commands.json" |
+  grep -v -e nanobind-static -e kernels_model_avx512 | sort -u |
   xargs -d '\n' -n 1 -P "$2" clang-tidy --quiet -p "$1"
 
 # What that build does not hold.

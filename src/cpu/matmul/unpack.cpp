@@ -2,6 +2,7 @@
 #include "cpu/codes.h"
 #include "cpu/elements.h"
 #include "cpu/matmul/weights.h"
+#include "formats/bfloat16.h"
 
 namespace qfuse::cpu {
 
