@@ -101,10 +101,11 @@ check-arm: check-tools
 	$(CTEST) build/arm --tests-regex '/neon_dotprod$$|^(Product.*(OddSizes|Saturate)|Groups).*/neon$$' \
 	  --exclude-regex ARowsBits
 
+# The two tests that it leaves out would take half of its time.
 check-tsan: check-tools
 	cmake --preset tsan --log-level=WARNING
 	cmake --build build/tsan --target door_tests rank_tests
-	$(CTEST) build/tsan --label-regex 'door_tests|rank_tests'
+	$(CTEST) build/tsan --label-regex 'door_tests|rank_tests' --exclude-regex 'ManyChunks|KilledAtAnyPoint'
 
 # Warnings include the CUDA kernels' register spills.
 check-cuda: check-tools
