@@ -153,7 +153,7 @@ class Engine : public Interface {
   explicit Engine(Device device, bool waits = true) : device_(device), waits_(waits) {}
 
   [[noreturn]] void lacks(std::string_view name) const {
-    refuse("the device is ", device_, ", but for ", name, " it must be the CPU");
+    fail(ErrorCode::unavailable, "the device is ", device_, ", but for ", name, " it must be the CPU");
   }
 
  private:
