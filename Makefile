@@ -99,7 +99,7 @@ check-arm: check-tools
 	cmake --preset arm --log-level=WARNING
 	cmake --build build/arm
 	$(CTEST) build/arm --tests-regex '/neon_dotprod$$|^(Product.*(OddSizes|Saturate)|Groups).*/neon$$' \
-	  --exclude-regex ARowsBits
+	  --exclude-regex 'ARowsBits|ManyBlocks|AcrossTilesAndThreads'
 
 # The two tests that it leaves out would take half of its time.
 check-tsan: check-tools

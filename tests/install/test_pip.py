@@ -1,5 +1,6 @@
 """pip installs the last commit, from a wheel and from a git URL, into fresh virtual environments."""
 
+import os
 import subprocess
 import sys
 import zipfile
@@ -20,6 +21,7 @@ def sources(run, tmp_path_factory):
     same_flags = {
         "CMAKE_ARGS": "-DCMAKE_COMPILE_WARNING_AS_ERROR=ON",
         "CMAKE_CXX_COMPILER_LAUNCHER": str(ROOT / "scripts/ccache.sh"),
+        "CXX": os.environ.get("CXX", "c++"),  # pip's build would say g++, which ccache takes for another compiler.
         "SKBUILD_BUILD_DIR": "build/wheel",
     }
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", *cache, "-w", folder, url, **same_flags)
