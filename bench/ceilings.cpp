@@ -204,8 +204,8 @@ std::vector<Work> move_loops(const std::vector<Memory>& inputs, const std::vecto
 Work multiply_loop([[maybe_unused]] bool integer, [[maybe_unused]] int64_t multiplications) {
 #if defined(__x86_64__)
   const std::string kernels = qfuse::instruction_set();
-  if (kernels.starts_with(integer ? "avx512+vnni" : "avx512")) {
-    const Instruction instruction = integer ? kInt8 : kernels.ends_with("bf16") ? kBf16 : kFp32;
+  if (kernels.starts_with(integer ? "avx512+vnni" : "avx512") && !(integer && kernels.ends_with("amx"))) {
+    const Instruction instruction = integer ? kInt8 : kernels.find("bf16") != std::string::npos ? kBf16 : kFp32;
     return repeat([=](int64_t /*turn*/) {
       share_out(multiplications / instruction / kChains,
                 [=](int64_t /*first*/, int64_t turns) { multiply_registers(instruction, turns); });

@@ -17,8 +17,8 @@ class ContextState;
 }  // namespace detail
 
 struct ContextOptions {
-  // From 1 to 1024, the caller's included. 0 means QFUSE_THREADS, or else the cores that affinity and the cgroup
-  // quota allow, divided among the ranks that this process's communicators have on the host.
+  // From 1 to 1024, the caller's included. 0 means QFUSE_THREADS, or else the physical cores that affinity and the
+  // cgroup quota allow, divided among the ranks that this process's communicators have on the host.
   int threads = 0;
   // All views given with this context must be on it. docs/cuda.md says what differs on a GPU.
   Device device{};

@@ -13,7 +13,11 @@ namespace {
 constexpr int kMostThreads = 1024;
 
 int chosen_threads = 0;
+thread_local int own_threads = 0;
 bool forked = false;
+
+// 0 for the library's default.
+int asked_threads() { return chosen_threads > 0 ? chosen_threads : own_threads; }
 
 [[gnu::constructor]] void watch_for_forks() {
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
@@ -30,9 +34,9 @@ class TorchTeam {
 
   // For ContextOptions. The team's own size limits a call too.
   [[nodiscard]] int threads() const {
-    if (parallel_ == nullptr) return chosen_threads;
+    if (parallel_ == nullptr) return asked_threads();
     if (forked) return std::min(size_(), python::threads());
-    return bound_ && chosen_threads == 0 ? std::min(size_(), kMostThreads) : chosen_threads;
+    return bound_ && chosen_threads == 0 ? std::min(size_(), kMostThreads) : asked_threads();
   }
 
   [[nodiscard]] std::function<void(int, const std::function<void()>&)> lender() const {
@@ -96,7 +100,7 @@ std::shared_ptr<Context> context_for(nb::handle array, const View& view) {
   thread_local Slot for_torch;
   if (view.device.kind == Device::Kind::cuda) return context_on_gpu(view.device);
   Slot& slot = is_numpy_array(array) ? for_numpy : for_torch;
-  ContextOptions options{.threads = &slot == &for_torch ? torch_team().threads() : chosen_threads};
+  ContextOptions options{.threads = &slot == &for_torch ? torch_team().threads() : asked_threads()};
   if (!slot.context || slot.options.threads != options.threads) {
     if (&slot == &for_torch) options.run_on_threads = torch_team().lender();
     slot = {options, std::make_shared<Context>(options)};
@@ -110,9 +114,11 @@ void set_threads(nb::handle given) {
   chosen_threads = count;
 }
 
+void set_own_threads(int count) { own_threads = count; }
+
 int threads() {
   static const Context kWithTheDefault;
-  return chosen_threads > 0 ? chosen_threads : kWithTheDefault.threads();
+  return asked_threads() > 0 ? asked_threads() : kWithTheDefault.threads();
 }
 
 }  // namespace qfuse::python

@@ -12,6 +12,8 @@ std::shared_ptr<Context> context_for(nb::handle array, const View& view);
 
 // For all threads; 0 restores the default.
 void set_threads(nb::handle given);
+// The default for calls from this thread, which has been given cores of its own.
+void set_own_threads(int count);
 int threads();
 
 }  // namespace qfuse::python

@@ -1,4 +1,5 @@
 // The native API for the Python package, which allocates the results and documents the calls.
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -222,9 +223,11 @@ NB_MODULE(_native, module) {
   define(module, "calibrate", run_calibration);
 
   define(module, "set_threads", set_threads);
+  module.def("set_own_threads", set_own_threads);
   module.def("threads", threads);
   module.def("version", version);
   module.def("instruction_set", instruction_set);
+  module.def("matmul_kernels", matmul_kernels);
   module.def("transports", transports, nb::call_guard<WithoutGil>());
   module.def("backends", backends, nb::call_guard<WithoutGil>());
 }

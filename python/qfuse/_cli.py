@@ -17,9 +17,18 @@ _MODEL = "a Hugging Face model, float or quantized: hub name or folder"
 _ONE_SCHEME = f"one of {', '.join(SCHEMES)}, or a recipe such as mxfp4+int8_group"
 
 
+def _in_words(value: object) -> str:
+    if isinstance(value, dict):
+        return "; ".join(
+            f"{kernel} for {', '.join(scheme for scheme in value if value[scheme] == kernel)}"
+            for kernel in dict.fromkeys(value.values())
+        )
+    return ", ".join(value) if isinstance(value, list) else str(value)
+
+
 def _print_info(_options: argparse.Namespace) -> None:
     for name, value in info().items():
-        print(f"{name.replace('_', ' '):<16}", ", ".join(value) if isinstance(value, list) else value)
+        print(f"{name.replace('_', ' '):<16}", _in_words(value))
 
 
 def _evaluate(options: argparse.Namespace) -> None:

@@ -5,9 +5,11 @@ from numbers import Integral
 from threading import Semaphore, Thread
 from typing import Any, TypeVar
 
+from qfuse import _native
 from qfuse._communicator import Communicator
 from qfuse._errors import ArgumentError, wrong_kind
 from qfuse._outcomes import Outcome, results_of, run_as
+from qfuse._placement import places_for, starting_at, threads_at
 from qfuse._processes import on_processes
 
 T = TypeVar("T")
@@ -18,16 +20,20 @@ def _on_threads(function: Callable[..., object], size: int, arguments: Sequence[
     comms = Communicator.for_threads(size)
     outcomes = [Outcome()] * size
     finished = Semaphore(0)
+    places = places_for(size)
+    own_threads = list(map(threads_at, places))
 
     def run(comm: Communicator) -> None:
+        _native.set_own_threads(own_threads[comm.rank])
         outcomes[comm.rank] = run_as(comm, function, arguments)
         finished.release()
 
     # Not a ThreadPoolExecutor, whose threads hold up the program's exit even where a daemon thread started them.
     threads = [Thread(target=run, args=(comm,), name=f"qfuse rank {comm.rank}") for comm in comms]
     try:
-        for thread in threads:
-            thread.start()
+        for thread, place in zip(threads, places, strict=True):
+            with starting_at(place):
+                thread.start()
         # Ctrl-C in Thread.join would mark a running thread as ended.
         for _ in threads:
             finished.acquire()
@@ -45,7 +51,8 @@ def run_ranks(function: Callable[..., T], size: int, *arguments: Any, processes:
 
     The ranks are threads, or with `processes` new interpreters, to which the function and the arguments are pickled.
     If a rank raises, the others are not left waiting, and its exception is raised here. Processes end with this one,
-    and are killed if they still run two seconds after a first error.
+    and are killed if they still run two seconds after a first error. On a host with several memory nodes, each rank
+    is bound to cores of one.
     """
     if not callable(function):
         raise wrong_kind("function", function, "callable")

@@ -11,6 +11,7 @@ from typing import Any
 from qfuse._communicator import Communicator, abandoning
 from qfuse._errors import ArgumentError
 from qfuse._launch import MOST_RANKS, run_ranks
+from qfuse._placement import place_launched
 
 # Open MPI's, and that of MPICH, Intel MPI and Slurm.
 _MPI_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
@@ -65,4 +66,5 @@ def on_ranks(module: str, options: argparse.Namespace, reads_input: bool) -> Non
         return
     comm = Communicator.for_threads(1)[0] if launched is None or launched[1] == 1 else _join(launched[0])
     with comm, abandoning(comm):
+        place_launched(comm)
         _run(comm, module, options)

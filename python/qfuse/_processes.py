@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 from qfuse._communicator import Communicator
 from qfuse._errors import Error, RankError, summary_of
 from qfuse._outcomes import Outcome, failure, run_as
+from qfuse._placement import places_for, starting_at
 
 # After a first error the other ranks have this long to report theirs and to clean up.
 GRACE_SECONDS = 2.0
@@ -206,10 +207,12 @@ def on_processes(function: Callable[..., object], size: int, arguments: Sequence
     root = Communicator.new_root()
     children: list[_Child] = []
     with ExitStack() as closing:
-        for rank in range(size):
+        for rank, place in enumerate(places_for(size)):
             # A pickle for each, since one that hands over shared memory can be loaded only once.
-            children.append(_Child(_job(function, arguments), root, rank, size))
-            closing.callback(children[-1].close)
+            job = _job(function, arguments)
+            with starting_at(place):
+                children.append(_Child(job, root, rank, size))
+                closing.callback(children[-1].close)
         try:
             _wait_for(children, lambda: any(child.outcome.error is not None for child in children))
         finally:

@@ -2,18 +2,20 @@
 
 from typing import Any
 
-from qfuse import _native
+from qfuse import _native, _placement
 
 
 def info() -> dict[str, Any]:
-    """The version, instruction set, threads, transports and back ends, as `qfuse info` prints them.
+    """The version, kernels, threads, placement, transports and back ends, as `qfuse info` prints them.
 
     It loads neither MPI nor CUDA. Child processes try them instead, which can take a second.
     """
     return {
         "version": _native.version(),
         "instruction_set": _native.instruction_set(),
+        "matmul_kernels": dict(_native.matmul_kernels()),
         "threads": _native.threads(),
+        "placement": _placement.describe(),
         "transports": _native.transports(),
         "backends": _native.backends(),
     }

@@ -2,12 +2,20 @@
 
 #include "comm/groups.h"
 #include "devices/devices.h"
+#include "problem/schemes.h"
 
 namespace qfuse {
 
 std::string version() { return QFUSE_VERSION; }
 
 std::string instruction_set() { return devices::instruction_set(); }
+
+std::vector<std::pair<std::string, std::string>> matmul_kernels() {
+  std::vector<std::pair<std::string, std::string>> all;
+  all.reserve(kSchemes.size());
+  for (const auto& [name, scheme] : kSchemes) all.emplace_back(name, devices::kernel_for(scheme));
+  return all;
+}
 
 std::vector<std::string> transports() {
   if (comm::mpi_is_available()) return {"shm", "mpi"};

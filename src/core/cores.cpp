@@ -9,6 +9,7 @@
 
 #include "core/hash.h"
 #include "core/settings.h"
+#include "core/text.h"
 
 namespace qfuse {
 namespace {
@@ -100,6 +101,20 @@ double cgroup_quota(const std::string& root) {
   return quota;
 }
 
+int physical_cores(const cpu_set_t& processors, const std::string& root) {
+  cpu_set_t firsts;
+  CPU_ZERO(&firsts);
+  for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
+    if (!CPU_ISSET(processor, &processors)) continue;
+    // The list starts with the core's lowest processor, as in "3,67" or "6-7".
+    std::istringstream siblings =
+        contents_of(cat(root, "/sys/devices/system/cpu/cpu", processor, "/topology/thread_siblings_list"));
+    int first = 0;
+    CPU_SET(siblings >> first ? first : processor, &firsts);
+  }
+  return CPU_COUNT(&firsts);
+}
+
 CoreSharing::CoreSharing(Neighbours neighbours) : neighbours_(neighbours) {
   on_host.change(neighbours.on_host, 1);
   on_same_cores.change(neighbours.on_same_cores, 1);
@@ -113,7 +128,7 @@ CoreSharing::~CoreSharing() {
 int thread_share() {
   if (const int chosen = settings().threads; chosen > 0) return chosen;
   thread_local const cpu_set_t cores = allowed_cores();
-  thread_local const int core_count = CPU_COUNT(&cores);
+  thread_local const int core_count = read_placement_is_on() ? physical_cores(cores) : CPU_COUNT(&cores);
   thread_local const double quota = cgroup_quota();
   const double share = std::min(static_cast<double>(core_count) / on_same_cores.most(), quota / on_host.most());
   return std::max(static_cast<int>(share), 1);

@@ -1,4 +1,4 @@
-// How many threads a rank may use: its share of the cores that affinity and the cgroup quota allow.
+// How many threads a rank may use: its share of the physical cores that affinity and the cgroup quota allow.
 #pragma once
 
 #include <sched.h>
@@ -27,6 +27,9 @@ Neighbours neighbours_of(const Placement& own, std::span<const Placement> all);
 
 // In cores; infinite where there is none. `root` is put before /proc and /sys.
 double cgroup_quota(const std::string& root = "");
+
+// How many cores these processors lie on. A core's hardware threads share its vector units, so one keeps it busy.
+int physical_cores(const cpu_set_t& processors, const std::string& root = "");
 
 // While it lives, this process shares the cores with these ranks, in all its work.
 class CoreSharing {

@@ -16,6 +16,8 @@ namespace {
 
 // Each table is indexed by its enumeration. An empty word cannot be chosen.
 constexpr std::array<std::string_view, 5> kIsaWords{"", "portable", "avx2", "avx512", "neon"};
+constexpr std::array<std::string_view, 6> kExtensionWords{"vnni", "vbmi", "bf16", "amx", "dotprod", "i8mm"};
+constexpr std::array<std::string_view, 2> kPlacementWords{"off", "on"};
 constexpr std::array<std::string_view, 3> kChipWords{"", "Ascend950", "Ascend910B"};
 constexpr std::array<std::string_view, 2> kTransportWords{"shm", "mpi"};
 constexpr std::array<std::string_view, 2> kBackendWords{"cpu", "cuda"};
@@ -39,6 +41,30 @@ void read_choice(const char* name, std::span<const std::string_view> words, Choi
   if (found == words.end())
     refuse(name, " is ", Quoted{given}, ", but must be ", listed(words.subspan(words[0].empty())));
   choice = static_cast<Choice>(found - words.begin());
+}
+
+// As in "avx512", "avx512+vnni+vbmi" or "avx512+none".
+IsaChoice read_isa() {
+  const std::string_view given = variable("QFUSE_ISA");
+  std::string_view rest = given;
+  const auto take = [&](std::span<const std::string_view> words) {
+    const std::string_view word = rest.substr(0, rest.find('+'));
+    rest.remove_prefix(word.size());
+    const auto found = std::ranges::find(words, word);
+    if (word.empty() || found == words.end()) {
+      refuse("QFUSE_ISA is ", Quoted{given}, ", but must be ", listed(std::span(kIsaWords).subspan(1)),
+             ", which may be followed by +none, or by a + before each of ", listed(kExtensionWords));
+    }
+    return found - words.begin();
+  };
+  if (given.empty()) return {};
+  IsaChoice choice{static_cast<Isa>(take(kIsaWords))};
+  if (rest == "+none") return {choice.isa, 0};
+  while (!rest.empty()) {
+    rest.remove_prefix(1);
+    choice.name(static_cast<Extension>(take(kExtensionWords)));
+  }
+  return choice;
 }
 
 template <typename Number>
@@ -70,17 +96,24 @@ Seconds read_seconds(const char* name, bool zero_is_forever, Seconds otherwise) 
 }  // namespace
 
 void append(std::string& text, Isa isa) { text += kIsaWords.at(static_cast<size_t>(isa)); }
+void append(std::string& text, Extension extension) { text += kExtensionWords.at(static_cast<size_t>(extension)); }
 void append(std::string& text, Chip chip) { text += kChipWords.at(static_cast<size_t>(chip)); }
 
 Settings read_settings() {
-  Settings result;
-  read_choice("QFUSE_ISA", kIsaWords, result.isa);
+  Settings result{read_isa()};
   read_choice("QFUSE_SOC", kChipWords, result.chip);
   read_choice("QFUSE_TRANSPORT", kTransportWords, result.transport);
   read_choice("QFUSE_BACKEND", kBackendWords, result.backend);
   result.devices = read_count("QFUSE_DEVICES", kMaxRanks, result.devices);
   result.threads = read_count("QFUSE_THREADS", kMaxThreads, result.threads);
+  read_placement_is_on();  // So that a bad value is named now.
   return result;
+}
+
+bool read_placement_is_on() {
+  bool on = true;
+  read_choice("QFUSE_PLACEMENT", kPlacementWords, on);
+  return on;
 }
 
 Settings settings() {

@@ -2,6 +2,7 @@
 
 #include "cpu/backend.h"
 #include "cpu/kernel_table.h"
+#include "cpu/matmul/product.h"
 #include "cuda/backend.h"
 
 namespace qfuse::devices {
@@ -34,9 +35,14 @@ std::vector<std::string> available_backends() {
 
 std::string instruction_set() { return cpu::kernels_in_force().name; }
 
+std::string kernel_for(Scheme weight) {
+  const auto [isa, extension] = cpu::kernel_for(cpu::kernels_in_force(), weight.for_activations(), weight).origin;
+  return extension ? cat(isa, "+", *extension) : cat(isa);
+}
+
 void prepare(const Settings& chosen) {
   std::ignore = backend_for(chosen.backend).device_count();
-  cpu::adopt_kernels(cpu::kernels_for(chosen.isa));
+  cpu::adopt_kernels(cpu::kernels_for(chosen.kernels));
 }
 
 }  // namespace qfuse::devices

@@ -6,6 +6,7 @@
 
 #include "backend/engine.h"
 #include "core/settings.h"
+#include "qfuse/quantized.h"
 
 namespace qfuse::devices {
 
@@ -17,6 +18,8 @@ std::vector<std::string> available_backends();
 
 // The name of the CPU's kernels that new engines get.
 std::string instruction_set();
+// The same for the one that multiplies weights in this scheme.
+std::string kernel_for(Scheme weight);
 
 // Makes new engines follow these settings. If one cannot be met, it throws and changes nothing.
 void prepare(const Settings& chosen);

@@ -20,6 +20,11 @@ TEST(Runtime, StartsAndEndsOnceAndThenAgain) {
 
 TEST(Runtime, ABadSettingIsNamed) {
   for (const auto& [name, value] : {std::pair{"QFUSE_ISA", "sse"},
+                                    {"QFUSE_ISA", "avx2+"},
+                                    {"QFUSE_ISA", "+vnni"},
+                                    {"QFUSE_ISA", "portable+vnni"},
+                                    {"QFUSE_ISA", "portable+none+vnni"},
+                                    {"QFUSE_PLACEMENT", "0"},
                                     {"QFUSE_THREADS", "0"},
                                     {"QFUSE_THREADS", "2x"},
                                     {"QFUSE_DEVICES", "65"},

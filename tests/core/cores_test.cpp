@@ -12,15 +12,37 @@
 namespace support {
 namespace {
 
-double quota_given(std::initializer_list<std::pair<const char*, const char*>> files) {
-  const std::filesystem::path root = testing::TempDir() + "qfuse-cgroup-" + std::to_string(getpid());
+using Files = std::initializer_list<std::pair<const char*, const char*>>;
+
+// Returns `read(root)`, for a root folder that holds these.
+auto read_from(Files files, const auto& read) {
+  const std::filesystem::path root = testing::TempDir() + "qfuse-system-" + std::to_string(getpid());
   for (const auto& [name, text] : files) {
     create_directories((root / name).parent_path());
     std::ofstream(root / name) << text;
   }
-  const double quota = qfuse::cgroup_quota(root);
+  const auto result = read(root);
   remove_all(root);
-  return quota;
+  return result;
+}
+
+double quota_given(Files files) { return read_from(files, qfuse::cgroup_quota); }
+
+TEST(Cores, HardwareThreadsOfOneCoreCountOnce) {
+  const auto cores_among = [](std::initializer_list<int> numbers) {
+    cpu_set_t processors;
+    CPU_ZERO(&processors);
+    for (const int number : numbers) CPU_SET(number, &processors);
+    return read_from({{"sys/devices/system/cpu/cpu0/topology/thread_siblings_list", "0-1\n"},
+                      {"sys/devices/system/cpu/cpu1/topology/thread_siblings_list", "0-1\n"},
+                      {"sys/devices/system/cpu/cpu2/topology/thread_siblings_list", "2,66\n"},
+                      {"sys/devices/system/cpu/cpu66/topology/thread_siblings_list", "2,66\n"},
+                      {"sys/devices/system/cpu/cpu3/topology/thread_siblings_list", "3\n"}},
+                     [&](const std::string& root) { return qfuse::physical_cores(processors, root); });
+  };
+  EXPECT_EQ(cores_among({0, 1, 2, 3, 66}), 3);
+  EXPECT_EQ(cores_among({1, 66}), 2);
+  EXPECT_EQ(cores_among({0, 8, 9}), 3) << "a processor that the system does not describe is a core";
 }
 
 TEST(Cores, TheTightestCgroupQuotaBinds) {

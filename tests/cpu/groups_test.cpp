@@ -30,6 +30,7 @@ constexpr std::array kOneOfEachKernel{"int4", "int8 groups, zero points", "int8 
 
 TEST_P(Groups, AreExactForEveryRowCountAndAcrossTiles) {
   for (const auto* name : kOneOfEachKernel) {
+    if (!has_own_kernel(mode_named(name))) continue;
     for (int64_t rows = 1; rows <= 15; ++rows) {
       const MatmulCase given = case_of(name, rows, 550, 33);
       expect_exact_product(context(), given, given.layer());
@@ -44,6 +45,7 @@ TEST_P(Groups, AreExactForEveryRowCountAndAcrossTiles) {
 // Some instructions add in 16 bits, and offsets make their operands larger still.
 TEST_P(Groups, DoNotOverflowAtTheEndsOfTheRanges) {
   for (const auto* name : kOneOfEachKernel) {
+    if (!has_own_kernel(mode_named(name))) continue;
     for (const int64_t rows : {2, 8}) {
       const MatmulCase given = case_of(name, rows, 64, 4);
       Layer layer = given.layer();
@@ -61,6 +63,7 @@ TEST_P(Groups, DoNotOverflowAtTheEndsOfTheRanges) {
 
 TEST_P(Groups, TakeZeroNanAndExtremeScales) {
   for (const auto* name : kOneOfEachKernel) {
+    if (!has_own_kernel(mode_named(name))) continue;
     for (const int64_t rows : {3, 8}) {
       const MatmulCase given = case_of(name, rows, 160, 70);
       Layer layer = given.layer();

@@ -86,7 +86,7 @@ class MatrixKernel {
 
 TEST(KernelRecord, OneWithItsOwnTileAndPackersRunsUnderTheSameDriver) {
   static const Kernels kKernels = [] {
-    Kernels kernels = kernels_for(qfuse::Isa::portable);
+    Kernels kernels = kernels_for({qfuse::Isa::portable});
     kernels.matmuls.add(MatrixKernel::record(kernels.matmuls.find(DataType::int8, {}, DataType::int8, {}).rescale));
     return kernels;
   }();
@@ -104,7 +104,7 @@ TEST(KernelRecord, OneWithItsOwnTileAndPackersRunsUnderTheSameDriver) {
       EXPECT_EQ(MatrixKernel::entered, 0);
     }
   }
-  adopt_kernels(kernels_for(qfuse::Isa::best));
+  adopt_kernels(kernels_for({}));
 }
 
 TEST(KernelRecord, EveryPairingHasOneAndAllForAWeightShareItsPanels) {

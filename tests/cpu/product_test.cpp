@@ -3,6 +3,7 @@
 
 #include "support/cann_matmul.h"
 #include "support/cpus.h"
+#include "support/x86_model/tiles.h"
 
 namespace support {
 namespace {
@@ -43,6 +44,7 @@ TEST_P(Product, IsExactAtOddSizesInEveryModeAndLayout) {
   constexpr std::array<std::array<int64_t, 3>, 8> kSizes{
       {{1, 1, 1}, {1, 576, 193}, {2, 33, 17}, {3, 64, 64}, {4, 1101, 65}, {11, 96, 131}, {17, 257, 15}, {43, 130, 70}}};
   for (const Mode& mode : modes()) {
+    if (!has_own_kernel(mode)) continue;
     for (const auto [m, k, n] : kSizes) {
       MatmulCase given = fp32_case(mode, m, k, n);
       given.bias = m % 2 == 1;
@@ -62,10 +64,20 @@ TEST_P(Product, IsExactForFewInt8RowsInEveryCannLayout) {
   }
 }
 
+// AMX takes 32 rows, then 16, and then the rest.
+TEST_P(Product, IsExactAroundWholeTilesOfInt8) {
+  for (const int64_t rows : {7, 15, 16, 31, 32, 33, 48, 63}) {
+    const MatmulCase given = fp32_case(mode_named("int8 token"), rows, 577, 70);
+    expect_exact(context(), given, given.layer());
+    EXPECT_FALSE(x86_model::tile_unit.configured()) << "the thread was not left as it was found";
+  }
+}
+
 TEST_P(Product, IsExactAcrossTilesAndThreads) {
   constexpr std::array<std::array<int64_t, 3>, 4> kSizes{
       {{129, 129, 129}, {530, 34, 140}, {7, 70, 2100}, {1, 4200, 300}}};
   for (const auto* name : {"int8 token", "e4m3 block", "mxfp8", "mxfp4"}) {
+    if (!has_own_kernel(mode_named(name))) continue;
     for (const auto [m, k, n] : kSizes) {
       const MatmulCase given = fp32_case(mode_named(name), m, k, n);
       expect_exact(context(), given, given.layer());
@@ -76,6 +88,7 @@ TEST_P(Product, IsExactAcrossTilesAndThreads) {
 // Few rows take many blocks in one call. The ragged end of k, a last narrow panel and a second window are left over.
 TEST_P(Product, IsExactForFewRowsOfManyBlocks) {
   for (const auto* name : {"int8 token", "hif8 token", "e4m3 block", "mxfp8", "mxfp4", "mxfp8 x mxfp4"}) {
+    if (!has_own_kernel(mode_named(name))) continue;
     for (const auto [m, k, n] :
          {std::array{1, 16900, 65}, {2, 2048, 64}, {3, 2210, 67}, {4, 384, 130}, {5, 700, 33}, {6, 700, 33}}) {
       const MatmulCase given = fp32_case(mode_named(name), m, k, n);
@@ -86,6 +99,7 @@ TEST_P(Product, IsExactForFewRowsOfManyBlocks) {
 
 TEST_P(Product, StaysWithinTheBoundForAnyCodes) {
   for (const Mode& mode : modes()) {
+    if (!has_own_kernel(mode)) continue;
     MatmulCase given = fp32_case(mode, 9, 300, 70, Values::any);
     given.bias = true;
     const Layer layer = given.layer();
@@ -95,6 +109,7 @@ TEST_P(Product, StaysWithinTheBoundForAnyCodes) {
 
 TEST_P(Product, DecodesEveryCodeOnBothSides) {
   for (const auto* name : {"int8 token", "e4m3 token", "e5m2 token", "hif8 token", "bf16 x e4m3"}) {
+    if (!has_own_kernel(mode_named(name))) continue;
     const MatmulCase given = fp32_case(mode_named(name), 256, 1, 256);
     Layer layer = ones(given);
     for (int code = 0; code < 256; ++code)
@@ -107,6 +122,7 @@ TEST_P(Product, DecodesEveryCodeOnBothSides) {
 TEST_P(Product, ARowsBitsDependOnNeitherBatchNorThreadsNorLayout) {
   qfuse::Context one_thread({.threads = 1});
   for (const Mode& mode : modes()) {
+    if (!has_own_kernel(mode)) continue;
     const MatmulCase whole = fp32_case(mode, 301, 600, 70, Values::any);
     const Layer layer = whole.layer();
     const Array all = run_native(context(), whole, layer);
@@ -146,6 +162,7 @@ TEST_P(Product, AnInt32BiasWraps) {
 
 TEST_P(Product, ReadsBothEndsOfE8M0) {
   for (const auto* name : {"mxfp8", "mxfp4", "mxfp8 x mxfp4"}) {
+    if (!has_own_kernel(mode_named(name))) continue;
     for (const auto& [left, right, sum] :
          {std::array<double, 3>{0, 254, 64}, {254, 0, 64}, {134, 127, 8192}, {255, 127, NAN}, {127, 255, NAN}}) {
       MatmulCase given = fp32_case(mode_named(name), 1, 64, 1);
@@ -162,6 +179,7 @@ TEST_P(Product, ReadsBothEndsOfE8M0) {
 
 TEST_P(Product, ExtremeMxScalesMixWithModerateOnes) {
   for (const auto* name : {"mxfp8", "mxfp4", "mxfp8 x mxfp4"}) {
+    if (!has_own_kernel(mode_named(name))) continue;
     for (const int64_t rows : {2, 8}) {
       const MatmulCase given = fp32_case(mode_named(name), rows, 700, 70);
       Layer layer = given.layer();
@@ -176,6 +194,7 @@ TEST_P(Product, ExtremeMxScalesMixWithModerateOnes) {
 
 TEST_P(Product, OneExtremeWeightScaleIsFoundInAnyBlock) {
   for (const auto* name : {"mxfp8", "mxfp4"}) {
+    if (!has_own_kernel(mode_named(name))) continue;
     for (const int64_t group : {0, 37, 63, 69}) {
       const MatmulCase given = fp32_case(mode_named(name), 1, 2240, 64);
       Layer layer = given.layer();
@@ -187,6 +206,7 @@ TEST_P(Product, OneExtremeWeightScaleIsFoundInAnyBlock) {
 
 TEST_P(Product, NanAndInfinityReachOnlyTheOutputsThatTheyFeed) {
   for (const auto* name : {"e5m2 token", "hif8 token", "hif8 block", "e4m3 x e5m2 mx"}) {
+    if (!has_own_kernel(mode_named(name))) continue;
     for (const int64_t rows : {2, 7}) {
       const MatmulCase given = fp32_case(mode_named(name), rows, 133, 67);
       Layer layer = given.layer();
@@ -200,6 +220,7 @@ TEST_P(Product, NanAndInfinityReachOnlyTheOutputsThatTheyFeed) {
 
 TEST_P(Product, ReadsNzWeights) {
   for (const auto* name : {"int8 token", "e4m3 channel", "hif8 block", "mxfp8"}) {
+    if (!has_own_kernel(mode_named(name))) continue;
     for (const WeightLayout layout : {WeightLayout::transposed_nz, WeightLayout::plain_nz}) {
       if (mode_named(name).mx() && layout == WeightLayout::plain_nz) continue;
       for (const auto [m, k, n] : {std::array{1, 1, 40}, {2, 50, 1}, {3, 510, 270}, {40, 128, 64}}) {

@@ -5,6 +5,7 @@
 #include "core/text.h"
 #include "cpu/isa/targets.h"
 #include "cpu/kernel_table.h"
+#include "cpu/matmul/product.h"
 #include "x86_models.h"
 
 namespace support {
@@ -14,7 +15,7 @@ namespace cpu = qfuse::cpu;
 namespace {
 
 std::string name_of(const cpu::KernelEntry& entry) {
-  return entry.extension == nullptr ? qfuse::cat(entry.isa) : qfuse::cat(entry.isa, "_", entry.extension);
+  return entry.extension ? qfuse::cat(entry.isa, "_", *entry.extension) : qfuse::cat(entry.isa);
 }
 
 }  // namespace
@@ -27,11 +28,15 @@ const std::vector<KernelSet>& kernel_sets() {
     for (cpu::KernelEntry entry : cpu::kernel_entries()) {
       const auto model = models.find(name_of(entry));
       const bool modelled = model != models.end();
-      const bool runs = modelled || (entry.needs & ~cpu::detected_features()) == 0;
+      bool runs = modelled || (entry.needs & ~cpu::detected_features()) == 0;
       if (modelled) entry.install = model->second;
+      if (modelled && entry.ask_permission != nullptr) entry.ask_permission = [] { return true; };
+      if (runs && entry.ask_permission != nullptr) runs = entry.ask_permission();
       if (runs) entries.push_back(entry);
-      sets.push_back({name_of(entry) + (modelled ? "_modelled" : ""),
-                      runs ? cpu::select_kernels(entries, entry.isa, entry.needs) : sets.front().kernels, runs});
+      sets.push_back(
+          {name_of(entry) + (modelled ? "_modelled" : ""),
+           runs ? cpu::select_kernels(entries, {entry.isa}, entry.needs | entry.wins_with) : sets.front().kernels, runs,
+           entry.extension});
     }
     if (test_device() != qfuse::Device{}) sets.resize(1);  // A GPU uses none of them.
     return sets;
@@ -42,7 +47,7 @@ const std::vector<KernelSet>& kernel_sets() {
 std::vector<size_t> plain_kernel_sets() {
   std::vector<size_t> plain;
   for (size_t index = 0; index < kernel_sets().size(); ++index) {
-    if (cpu::kernel_entries()[index].extension == nullptr) plain.push_back(index);
+    if (!kernel_sets()[index].extension) plain.push_back(index);
   }
   return plain;
 }
@@ -54,7 +59,12 @@ void OnEachCpu::SetUp() {
   context_ = new_context(3);
 }
 
-void OnEachCpu::TearDown() { cpu::adopt_kernels(cpu::kernels_for(qfuse::Isa::best)); }
+bool OnEachCpu::has_own_kernel(const Mode& mode) {
+  const KernelSet& set = kernel_sets().at(GetParam());
+  return !set.extension || cpu::kernel_for(set.kernels, mode.x, mode.weight).origin.extension == set.extension;
+}
+
+void OnEachCpu::TearDown() { cpu::adopt_kernels(cpu::kernels_for({})); }
 
 std::string kernel_set_name(const testing::TestParamInfo<size_t>& info) { return kernel_sets().at(info.param).name; }
 

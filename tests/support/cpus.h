@@ -7,6 +7,7 @@
 #include "cpu/kernels.h"
 #include "support/checks.h"
 #include "support/devices.h"
+#include "support/layers.h"
 
 namespace support {
 
@@ -14,6 +15,7 @@ struct KernelSet {
   std::string name;
   qfuse::cpu::Kernels kernels;
   bool runs;  // false if this CPU lacks it and this build has no model of it
+  std::optional<qfuse::Extension> extension;
 };
 
 const std::vector<KernelSet>& kernel_sets();
@@ -25,6 +27,8 @@ class OnEachCpu : public testing::TestWithParam<size_t> {
 
   // More than most machines have cores, and no divisor of the usual sizes.
   qfuse::Context& context() { return context_; }
+  // False if this set is an extension that leaves the mode to a set before it, which has tests of its own.
+  static bool has_own_kernel(const Mode& mode);
 
  private:
   qfuse::Context context_;

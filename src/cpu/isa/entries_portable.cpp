@@ -5,7 +5,7 @@
 namespace qfuse::cpu {
 
 std::span<const KernelEntry> kernel_entries() {
-  static constexpr KernelEntry kOnly{Isa::portable, nullptr, 0, portable::install_all};
+  static constexpr KernelEntry kOnly{Isa::portable, {}, 0, portable::install_all};
   return {&kOnly, 1};
 }
 

@@ -1,4 +1,6 @@
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "cpu/isa/targets.h"
 #include "cpu/kernel_table.h"
@@ -9,6 +11,7 @@ QFUSE_DECLARE_TARGET(avx512)
 QFUSE_DECLARE_TARGET(avx512_vnni)
 QFUSE_DECLARE_TARGET(avx512_vbmi)
 QFUSE_DECLARE_TARGET(avx512_bf16)
+QFUSE_DECLARE_TARGET(avx512_amx)
 
 namespace qfuse::cpu {
 namespace {
@@ -19,6 +22,9 @@ constexpr Features kVnni = 4;
 constexpr Features kVbmi = 8;
 constexpr Features kBf16 = 16;
 constexpr Features kAvxVnni = 32;
+constexpr Features kAmx = 64;  // the tiles, and their int8 products
+// AMD's vdpbf16ps does twice the work of a fused multiply-add in the same time. Intel's is reported to do half.
+constexpr Features kQuickBf16 = 128;
 
 // For the features that Clang 14's __builtin_cpu_supports does not know. Gives EAX, EBX, ECX and EDX.
 std::array<unsigned, 4> cpuid(unsigned leaf, unsigned subleaf) {
@@ -28,18 +34,27 @@ std::array<unsigned, 4> cpuid(unsigned leaf, unsigned subleaf) {
   return words;
 }
 
+// Linux keeps the tiles from a process until it asks. It refuses if a signal stack is too small to save them on.
+bool ask_for_tiles() {
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM
+  constexpr int kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+
 }  // namespace
 
 std::span<const KernelEntry> kernel_entries() {
-  static constexpr std::array<KernelEntry, 7> kEntries{{
-      {Isa::portable, nullptr, 0, portable::install_all},
-      {Isa::avx2, nullptr, kAvx2, avx2::install_all},
-      {Isa::avx2, "vnni", kAvx2 | kAvxVnni, avx2_vnni::install_matmuls},
-      {Isa::avx512, nullptr, kAvx2 | kAvx512, avx512::install_all},
-      {Isa::avx512, "vnni", kAvx2 | kAvx512 | kVnni, avx512_vnni::install_matmuls},
-      {Isa::avx512, "vbmi", kAvx2 | kAvx512 | kVbmi, avx512_vbmi::install_matmuls},
-      {Isa::avx512, "bf16", kAvx2 | kAvx512 | kVbmi | kBf16, avx512_bf16::install_matmuls},
-  }};
+  using enum Extension;
+  static constexpr auto kEntries = std::to_array<KernelEntry>({
+      {Isa::portable, {}, 0, portable::install_all},
+      {Isa::avx2, {}, kAvx2, avx2::install_all},
+      {Isa::avx2, vnni, kAvx2 | kAvxVnni, avx2_vnni::install_matmuls},
+      {Isa::avx512, {}, kAvx2 | kAvx512, avx512::install_all},
+      {Isa::avx512, vnni, kAvx2 | kAvx512 | kVnni, avx512_vnni::install_matmuls},
+      {Isa::avx512, vbmi, kAvx2 | kAvx512 | kVbmi, avx512_vbmi::install_matmuls},
+      {Isa::avx512, bf16, kAvx2 | kAvx512 | kVbmi | kBf16, avx512_bf16::install_matmuls, {}, kQuickBf16},
+      {Isa::avx512, amx, kAvx2 | kAvx512 | kVnni | kAmx, avx512_amx::install_matmuls, vnni, 0, ask_for_tiles},
+  });
   return kEntries;
 }
 
@@ -56,6 +71,9 @@ Features detected_features() {
   if (__builtin_cpu_supports("avx512vnni")) features |= kVnni;
   if (__builtin_cpu_supports("avx512vbmi")) features |= kVbmi;
   if (__builtin_cpu_supports("avx512bf16")) features |= kBf16;
+  if (__builtin_cpu_is("amd")) features |= kQuickBf16;
+  constexpr unsigned kTileAndInt8 = 3U << 24;
+  if ((cpuid(7, 0)[3] & kTileAndInt8) == kTileAndInt8) features |= kAmx;
   return features;
 }
 

@@ -33,4 +33,6 @@ inline F32 exponential(F32 x) {
   return x < -87.0F ? F32{} : x > 88.0F ? splat(__builtin_inff()) : result;
 }
 
+inline F32 silu(F32 x) { return x / (1.0F + exponential(-x)); }
+
 }  // namespace qfuse::cpu::QFUSE_TARGET

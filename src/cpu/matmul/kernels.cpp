@@ -14,7 +14,8 @@ void MatmulKernels::add(const MatmulKernel& kernel) {
   assert(kernel.kc % kBlockSide == 0 && kMaxKc % kernel.kc == 0 && kBlockSide % kernel.row_packers.padding == 0);
   assert(power_of_two(kernel.row_packers.interleaved) && kernel.mr % kernel.row_packers.interleaved == 0);
   assert((kernel.gemv == nullptr) == (kernel.gemv_rows == 0) && (kernel.enter == nullptr) == (kernel.leave == nullptr));
-  kernels_.at(count_++) = kernel;
+  kernels_.at(count_) = kernel;
+  kernels_[count_++].origin = origin_;
 }
 
 const MatmulKernel& MatmulKernels::last_for(TypeSet x, DataType weight, EnumSet<Scaling> scalings) const {
@@ -26,11 +27,15 @@ const MatmulKernel& MatmulKernels::last_for(TypeSet x, DataType weight, EnumSet<
   fail(ErrorCode::unavailable, "no kernel multiplies ", listed(x), " by ", weight, " weights with these scales");
 }
 
-const MatmulKernel& MatmulKernels::find(DataType x, const ScaleFormat& x_scales, DataType weight,
-                                        const ScaleFormat& weight_scales) const {
-  const MatmulKernel& kernel = last_for(x, weight, scaling_of(x, x_scales, weight_scales));
+const MatmulKernel& MatmulKernels::find(DataType x, DataType weight, Scaling scaling) const {
+  const MatmulKernel& kernel = last_for(x, weight, scaling);
   assert(kernel.panel == find(weight).panel);
   return kernel;
+}
+
+const MatmulKernel& MatmulKernels::find(DataType x, const ScaleFormat& x_scales, DataType weight,
+                                        const ScaleFormat& weight_scales) const {
+  return find(x, weight, scaling_of(x, x_scales, weight_scales));
 }
 
 const MatmulKernel& MatmulKernels::find(DataType weight) const {

@@ -16,7 +16,9 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
+#include "core/settings.h"
 #include "cpu/codes.h"
 #include "cpu/matmul/prefetcher.h"
 #include "problem/quantized.h"
@@ -165,6 +167,11 @@ struct RowPackers {
 using Rescale = void(uint32_t* totals, int64_t count, uint32_t row_offset, const uint32_t* bias,
                      const float* column_scales, float row_scale);
 
+struct KernelOrigin {
+  Isa isa;
+  std::optional<Extension> extension;
+};
+
 struct MatmulKernel {
   // It takes any combination of these.
   TypeSet x_types;
@@ -187,17 +194,27 @@ struct MatmulKernel {
   void (*multiply_in_place)(const PanelJob&) = nullptr;
   void (*gemv)(const GemvJob&) = nullptr;
   PanelDecoder decoder{};  // every kernel for 16-bit weights has one
-  // Optional. A thread calls them before and after its jobs, for instructions that must be set up.
+  // Optional. It takes the jobs of more than few_rows, for instructions that multiply small matrices.
+  void (*multiply_many)(const PanelJob&, Prefetcher&) = nullptr;
+  // Optional. A thread calls them before and after such jobs, for instructions that must be set up.
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;
+  KernelOrigin origin{};  // MatmulKernels::add() fills it in
+
+  void run(const PanelJob& job, Prefetcher& ahead) const {
+    (job.rows > few_rows && multiply_many != nullptr ? multiply_many : multiply)(job, ahead);
+  }
 };
 
 // The kernels of one CPU. A later one overrides those before it, wherever both take the operands.
 class MatmulKernels {
  public:
+  // For those that are added next.
+  void set_origin(KernelOrigin origin) { origin_ = origin; }
   void add(const MatmulKernel& kernel);
 
-  // Both throw if no kernel takes these. The second gives any that takes the weights, for its panels.
+  // All throw if no kernel takes these. The last gives any that takes the weights, for its panels.
+  [[nodiscard]] const MatmulKernel& find(DataType x, DataType weight, Scaling scaling) const;
   [[nodiscard]] const MatmulKernel& find(DataType x, const ScaleFormat& x_scales, DataType weight,
                                          const ScaleFormat& weight_scales) const;
   [[nodiscard]] const MatmulKernel& find(DataType weight) const;
@@ -207,6 +224,7 @@ class MatmulKernels {
 
   std::array<MatmulKernel, 48> kernels_{};
   int count_ = 0;
+  KernelOrigin origin_{};
 };
 
 Scaling scaling_of(DataType x, const ScaleFormat& x_scales, const ScaleFormat& weight_scales);

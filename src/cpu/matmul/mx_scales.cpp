@@ -40,16 +40,16 @@ void multiply_with_extreme_scales(const MatmulKernel& kernel, const PanelJob& jo
     const Range depths = Range{0, job.depth}.slice(group, kMxDepth);
     const int64_t skipped_bytes = bytes_of(weight_type, depths.begin) * kernel.panel.stream_columns();
     Prefetcher idle;
-    kernel.multiply({.rows = job.rows,
-                     .depth = depths.size(),
-                     .x = {job.x.codes + kernel.row_packers.offset(0, depths.begin), kUnitRowScales.data(),
-                           job.x.starts == nullptr ? nullptr : job.x.starts + group, job.x.rows_per_segment},
-                     .weights = {job.weights.start + skipped_bytes, job.weights.stride},
-                     .scales = {Scaling::mx, kMxDepth, job.scales.of_blocks, unit_exponents.data()},
-                     .totals = {reinterpret_cast<uint32_t*>(sums), nr, true},
-                     .table = job.table,
-                     .spare = job.spare},
-                    idle);
+    kernel.run({.rows = job.rows,
+                .depth = depths.size(),
+                .x = {job.x.codes + kernel.row_packers.offset(0, depths.begin), kUnitRowScales.data(),
+                      job.x.starts == nullptr ? nullptr : job.x.starts + group, job.x.rows_per_segment},
+                .weights = {job.weights.start + skipped_bytes, job.weights.stride},
+                .scales = {Scaling::mx, kMxDepth, job.scales.of_blocks, unit_exponents.data()},
+                .totals = {reinterpret_cast<uint32_t*>(sums), nr, true},
+                .table = job.table,
+                .spare = job.spare},
+               idle);
 
     // A float times two powers of two is exact in a double.
     std::array<double, kMaxNr> column_scales{};

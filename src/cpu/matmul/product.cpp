@@ -5,6 +5,7 @@
 
 #include "cpu/elements.h"
 #include "cpu/matmul/mx_scales.h"
+#include "problem/schemes.h"
 
 namespace qfuse::cpu {
 namespace {
@@ -15,8 +16,8 @@ constexpr int64_t kTotalsGap = 16;
 // Sets a thread up for a kernel, for as long as it lives.
 class KernelScope {
  public:
-  explicit KernelScope(const MatmulKernel& kernel) : leave_(kernel.leave) {
-    if (kernel.enter != nullptr) kernel.enter();
+  KernelScope(const MatmulKernel& kernel, int64_t rows) : leave_(rows > kernel.few_rows ? kernel.leave : nullptr) {
+    if (leave_ != nullptr) kernel.enter();
   }
   KernelScope(const KernelScope&) = delete;
   KernelScope& operator=(const KernelScope&) = delete;
@@ -168,7 +169,7 @@ class Product::Task {
         packed ? weights_->codes(panel, depths, scratch_.panel, ahead_) : weights_->in_place(panel.begin, depths.begin);
     const PanelJob job = job_for(panel, depths, codes, totals);
     if (has_extreme_scales(job, panel, depths)) return window.begin;
-    packed ? kernel_.multiply(job, ahead_) : kernel_.multiply_in_place(job);
+    packed ? kernel_.run(job, ahead_) : kernel_.multiply_in_place(job);
     poll();
     return depths.end;
   }
@@ -184,7 +185,7 @@ class Product::Task {
         if (has_extreme_scales(job, panel, depths)) {
           multiply_with_extreme_scales(kernel_, job, weight_type_, scratch_.group_sums.data());
         } else {
-          kernel_.multiply(job, ahead_);
+          kernel_.run(job, ahead_);
         }
       }
       poll();
@@ -263,6 +264,12 @@ const MatmulKernel& kernel_for(const Kernels& kernels, const ProductProblem& pro
                               problem.weight_groups.format);
 }
 
+const MatmulKernel& kernel_for(const Kernels& kernels, Scheme x, Scheme weight) {
+  return kernels.matmuls.find(
+      x.type, facts_of(x.granularity)->format, weight.type,
+      facts_of(weight.granularity)->format.grouped() ? facts_of(weight.granularity)->format : ScaleFormat{});
+}
+
 Product::Product(Context& context, std::span<const ProductProblem> parts, const MatmulKernel& kernel,
                  const RowOrder* order)
     : context_(context),
@@ -311,8 +318,9 @@ void Product::share_out(Range all_rows, Range columns, int64_t step, int weights
     const int64_t tasks = ceil_div(rows.size(), blocking.mc) * blocking.column_shares;
     context_.run(threads, tasks, [&](int64_t index, const Worker& worker) {
       const Range share = steps.share(index % blocking.column_shares, blocking.column_shares);
-      const KernelScope scope(kernel_);
-      Task task(*this, blocking, worker, rows.slice(index / blocking.column_shares, blocking.mc), poll);
+      const Range own_rows = rows.slice(index / blocking.column_shares, blocking.mc);
+      const KernelScope scope(kernel_, own_rows.size());
+      Task task(*this, blocking, worker, own_rows, poll);
       body(task, {columns.begin + share.begin * step, std::min(columns.begin + share.end * step, columns.end)});
     });
   }

@@ -6,11 +6,13 @@
 
 #include "cpu/matmul/activations.h"
 #include "cpu/matmul/weights.h"
+#include "qfuse/quantized.h"
 
 namespace qfuse::cpu {
 
 // It depends only on the problem's types and scale formats.
 const MatmulKernel& kernel_for(const Kernels& kernels, const ProductProblem& problem);
+const MatmulKernel& kernel_for(const Kernels& kernels, Scheme x, Scheme weight);
 
 // A product may have several parts: weights of one kind that meet the same activations, such as those for queries,
 // keys and values. They share the packing and the threads' tasks. Their columns are numbered side by side, each part's

@@ -11,6 +11,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CMAKE_CXX_FLAGS MATCHES
   get_property(sets GLOBAL PROPERTY qfuse_kernel_sets)
   foreach(set ${sets})
     get_target_property(missing qfuse_kernels_${set} qfuse_flags)
+    list(TRANSFORM missing REPLACE "amx-" amx)
     if(NOT QFUSE_MODEL_ALL)
       list(REMOVE_ITEM missing ${features})
     endif()

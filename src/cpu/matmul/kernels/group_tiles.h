@@ -17,6 +17,16 @@
 
 namespace qfuse::cpu::QFUSE_TARGET {
 
+// A row of packed activations, in words, for a Dot whose word takes kSteps. Each group is its operands, the start of
+// its sums, and -sum(x).
+template <int kSteps>
+struct GroupRows {
+  static constexpr int kStart = 8 * kSteps;
+  static constexpr int kNegatedSum = kStart + 1;
+  static constexpr int64_t kGroupWords = kStart + 2;
+  static constexpr int64_t kRowWords = kSegmentSteps / kStart * kGroupWords;
+};
+
 template <typename Dot, template <typename> typename CodesFor>
 class GroupTiles {
  public:
@@ -46,6 +56,7 @@ class GroupTiles {
   using Codes = CodesFor<Dot>;
   using Columns = ColumnScales<Codes::kType == DataType::e2m1>;
   using Sum = typename Dot::Sum;
+  using Rows = GroupRows<Dot::kSteps>;
 
   static constexpr bool kInt4 = Codes::kType == DataType::int4;
   static constexpr int kWordSteps = Codes::kWords * Dot::kSteps;
@@ -58,11 +69,10 @@ class GroupTiles {
   // The offset that a group's start takes off. For int4 it is that of an expanded panel, which holds w - z.
   static constexpr int kStartOffset = !kInt4 ? Codes::kOffset : Dot::kWeightOffset != 0 ? 15 : 0;
 
-  // A packed group of activations is its operands, the start of its sums, and -sum(x).
-  static constexpr int kStart = kGroupSteps;
-  static constexpr int kNegatedSum = kGroupSteps + 1;
-  static constexpr int64_t kGroupWords = kGroupSteps + 2;
-  static constexpr int64_t kRowWords = kGroups * kGroupWords;
+  static constexpr int kStart = Rows::kStart;
+  static constexpr int kNegatedSum = Rows::kNegatedSum;
+  static constexpr int64_t kGroupWords = Rows::kGroupWords;
+  static constexpr int64_t kRowWords = Rows::kRowWords;
 
   [[gnu::flatten]] static uint32_t pack_row(const std::byte* codes, int64_t depth, const CodeTable& /*table*/,
                                             uint32_t* packed, uint32_t* /*starts*/) {
