@@ -89,13 +89,6 @@ class Engine : public Interface {
   virtual Plan<DequantizeProblem> plan(const DequantizeProblem& problem) = 0;
   virtual Plan<ScalePackingProblem> plan(const ScalePackingProblem& problem) = 0;
   virtual Plan<NzConversionProblem> plan(const NzConversionProblem& problem) = 0;
-  // Only the CPU has these two.
-  virtual Plan<RowsProblem> plan(const RowsProblem& /*problem*/) {
-    fail(ErrorCode::unavailable, device_, " has no kernels for CANN's separate norms, activations and quantizers");
-  }
-  virtual Plan<LocalMatmulProblem> plan(const LocalMatmulProblem& /*problem*/) {
-    fail(ErrorCode::unavailable, device_, " has no kernels for CANN's quantized matmul without an all-reduce");
-  }
   // Without a communicator the rank is alone.
   virtual Plan<MatmulProblem> plan(const MatmulProblem& problem, comm::Communicator* communicator) = 0;
   virtual Plan<AllReduceProblem> plan(const AllReduceProblem& problem, comm::Communicator& communicator) = 0;
@@ -103,6 +96,8 @@ class Engine : public Interface {
                                                  comm::Communicator& communicator) = 0;
 
   // A back end may lack these.
+  virtual Plan<RowsProblem> plan(const RowsProblem& /*problem*/) { lacks("CANN's norms, activations and quantizers"); }
+  virtual Plan<LocalMatmulProblem> plan(const LocalMatmulProblem& /*problem*/) { lacks("CANN's quantized matmul"); }
   virtual Plan<MatmulActivationProblem> plan(const MatmulActivationProblem& /*problem*/) { lacks("linear_act_quant"); }
   virtual Plan<MatmulNormProblem> plan(const MatmulNormProblem& /*problem*/, comm::Communicator* /*communicator*/) {
     lacks("linear_add_norm_quant");

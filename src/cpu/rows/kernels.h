@@ -11,13 +11,37 @@ namespace qfuse::cpu {
 struct RowTraffic {
   Traffic traffic{};
   bool wide_inputs = false;  // the upcoming runs have 32-bit elements, and else 16-bit ones
+  bool every_line = false;   // no other pass fetches the rest of them
+};
+
+// Of a layer float: an input's own, or the driver's fp32 values.
+struct Elements {
+  const std::byte* data;
+  DataType type = DataType::float32;
+
+  [[nodiscard, gnu::always_inline]] const float* floats() const { return reinterpret_cast<const float*>(data); }
+};
+
+// values = silu(first half) * second half. An int32 half is (elements + before) * column_scales * row_scale + after.
+struct GateJob {
+  struct Half {
+    const std::byte* elements;
+    const std::byte* before;  // optional; int32
+    const float* column_scales;
+    const float* after;  // optional
+  };
+
+  std::array<Half, 2> halves;
+  DataType type;
+  float row_scale;
+  int64_t count;
 };
 
 // codes = values / scales + offsets, or with a product.
 struct EncodeJob {
   static constexpr int kOneScale = 63;
 
-  const float* values;
+  Elements values;
   int64_t count;
   const float* scales;
   const float* offsets;  // optional
@@ -28,26 +52,29 @@ struct EncodeJob {
   std::byte* codes;
 };
 
+constexpr int64_t kSizesStep = 16;
+
 struct RowKernels {
-  // These two return max|value|, which is not finite if some value is not. `factors` and `beta` are optional.
+  // These four return max|value|, which is not finite if some value is not. `factors` and `beta` are optional.
+  float (*largest)(Elements, int64_t count, RowTraffic);
   ByFloatType<float (*)(const std::byte* elements, const float* factors, int64_t count, float* values, RowTraffic)>
       load;
   float (*normalize)(const float* x, Normalization in_fp32, int64_t count, float* values, RowTraffic);
+  float (*gate)(const GateJob&, float* values, RowTraffic);
 
-  // values = (sums + before) * column_scales * row_scale + after, where the first three are int32.
-  void (*dequantize)(const std::byte* sums, const std::byte* before, const float* column_scales, float row_scale,
-                     const float* after, int64_t count, float* values);
-
-  // Stores values + bias, which is optional.
+  // Stores values + bias, which is optional. The next two spare a pass, and the gate's halves have their output's type.
   ByFloatType<void (*)(const float* values, const float* bias, int64_t count, std::byte* elements, RowTraffic)> store;
+  ByFloatType<void (*)(const float* x, Normalization in_fp32, int64_t count, std::byte* elements, RowTraffic)>
+      store_normalized;
+  ByFloatType<void (*)(const GateJob&, std::byte* elements, RowTraffic)> store_gated;
   ByType<void (*)(const EncodeJob&, RowTraffic)> encode;
   // The vendor's int8 output: each value is rounded to nine bits before its whole offset is added.
   void (*requantize)(const float* values, const float* offsets, int64_t count, std::byte* codes);
 
   // Widens each column's range to take in its value. A NaN prevails.
   void (*widen_ranges)(const float* values, int64_t count, float* lows, float* highs);
-  // max|value| for each whole group of `depth`, a multiple of 32. It reads and writes as for a multiple of 16 groups.
-  void (*group_sizes)(const float* values, int64_t groups, int64_t depth, float* sizes);
+  // Raises each size to max|value| in its group of `depth`, which is 32 or 128. There is a multiple of kSizesStep.
+  void (*widen_sizes)(Elements, int64_t count, int64_t depth, float* sizes, RowTraffic);
   // Gives each size's E8M0 scale, and replaces the size with that scale's reciprocal.
   void (*mx_scales)(float* sizes, int64_t groups, float top, bool ceil, std::byte* scales);
 };

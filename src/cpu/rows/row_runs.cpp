@@ -94,4 +94,11 @@ RowTraffic RowStreams::fetching(int64_t row, int64_t column, int pass, const Mat
   return ahead;
 }
 
+RowTraffic RowStreams::fetching_all(int64_t row, int64_t column, const Matrix& output) const {
+  RowTraffic ahead = fetching(row, column, 0, output);
+  ahead.every_line = second_input_ != &problem_.input;
+  if (!ahead.every_line && ahead.traffic.upcoming[1] != nullptr) ahead.traffic.upcoming[1] += kCacheLine;
+  return ahead;
+}
+
 }  // namespace qfuse::cpu

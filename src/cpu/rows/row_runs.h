@@ -67,6 +67,8 @@ class RowStreams {
 
   // The first pass over a run fetches the even cache lines of the inputs at this place, and the second the odd ones.
   [[nodiscard]] RowTraffic fetching(int64_t row, int64_t column, int pass, const Matrix& output = {}) const;
+  // For a run that only one pass fetches.
+  [[nodiscard]] RowTraffic fetching_all(int64_t row, int64_t column, const Matrix& output = {}) const;
 
  private:
   const Kernels& kernels_;

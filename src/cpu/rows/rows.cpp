@@ -14,10 +14,10 @@ namespace qfuse::cpu {
 namespace {
 
 struct RowScratch {
-  RowRun first;   // the norm's x, or the gate's up
+  RowRun first;   // the norm's x
   RowRun values;  // what the outputs are made from
   RowRun smoothed;
-  std::array<RowRun, 4> spare;
+  std::array<RowRun, 5> spare;
   ScratchArray<float, kRowRun / kMxDepth> group_scales;
   ScratchArray<std::byte, kRowRun / kMxDepth> mx_codes;
   ColumnRanges ranges;
@@ -52,42 +52,68 @@ class RowSource {
       if (runs_ > 1) add(*problem_.norm, columns, last_pass);
       return largest_ = normalize(*problem_.norm, columns, true, scratch_.values.data());
     }
-    if (problem_.gate) return largest_ = activate(*problem_.gate, columns);
-    return largest_ = load(problem_.input, columns, factors, scratch_.values.data());
+    float* const values = scratch_.values.data();
+    if (problem_.gate)
+      return largest_ = kernels_.rows.gate(gate_job(*problem_.gate, columns), values, all_ahead(columns));
+    const Elements input = in_place(columns);
+    return largest_ = kernels_.rows.load[input.type](input.data, factors, columns.size(), values, {});
+  }
+
+  Elements in_place(Range columns) { return {problem_.input.read(row_, columns, spare(0)), problem_.input.type()}; }
+
+  // Whether store() can take the place of make() and a pass over its values.
+  [[nodiscard]] bool stores_at_once(const RowOutput& output) const {
+    const DataType type = output.values.type();
+    return problem_.outputs.size() == 1 && is_layer_float(type) && !output.before_beta &&
+           (problem_.norm || (problem_.gate && type == problem_.input.type()));
+  }
+
+  void store(Range columns, const Matrix& output, std::byte* dense) {
+    if (problem_.gate)
+      return kernels_.rows.store_gated[output.type()](gate_job(*problem_.gate, columns), dense,
+                                                      all_ahead(columns, output));
+    const RowNorm& norm = problem_.norm.value();  // NOLINT(bugprone-unchecked-optional-access)
+    if (runs_ > 1) add(norm, columns, true);
+    kernels_.rows.store_normalized[output.type()](x_, with_terms(norm, columns, true), columns.size(), dense,
+                                                  while_writing(columns, output));
   }
 
   // For the run that make() was last given.
   float normalize(const RowNorm& norm, Range columns, bool with_beta, float* values) {
+    return kernels_.rows.normalize(x_, with_terms(norm, columns, with_beta), columns.size(), values, {});
+  }
+
+  // The longest passes fetch the next run, so that memory is busy during the arithmetic.
+  [[nodiscard]] RowTraffic while_writing(Range columns, const Matrix& output) const {
+    if (problem_.gate) return streams_.fetching(problem_.rows, 0, 0, output);
+    return problem_.norm ? ahead(columns, 1, output) : all_ahead(columns, output);
+  }
+
+ private:
+  // The row and the column at which the next run starts.
+  [[nodiscard]] std::array<int64_t, 2> after(Range columns) const {
+    return columns.end == problem_.width ? std::array<int64_t, 2>{row_ + 1, 0} : std::array{row_, columns.end};
+  }
+
+  [[nodiscard]] RowTraffic ahead(Range columns, int pass, const Matrix& output) const {
+    const auto [row, column] = after(columns);
+    return streams_.fetching(row, column, pass, output);
+  }
+
+  std::byte* spare(int index) { return bytes_in(scratch_.spare.at(index)); }
+
+  [[nodiscard]] RowTraffic all_ahead(Range columns, const Matrix& output = {}) const {
+    const auto [row, column] = after(columns);
+    return streams_.fetching_all(row, column, output);
+  }
+
+  const Normalization& with_terms(const RowNorm& norm, Range columns, bool with_beta) {
     const auto parameter = [&](int index, const Matrix& matrix) {
       return reinterpret_cast<const std::byte*>(scratch_.of_source.at(index).of(kernels_, matrix, 0, columns));
     };
     by_.gamma = parameter(0, norm.gamma);
     by_.beta = with_beta ? parameter(1, norm.beta) : nullptr;
-    return kernels_.rows.normalize(x_, by_, columns.size(), values, {});
-  }
-
-  // The longest passes fetch the next run, so that memory is busy during the arithmetic.
-  [[nodiscard]] RowTraffic while_writing(Range columns, const Matrix& output) const {
-    RowTraffic traffic = ahead(columns, 1, output);
-    auto& upcoming = traffic.traffic.upcoming;
-    if (problem_.gate) {
-      upcoming = {};
-    } else if (!problem_.norm && upcoming[0] != nullptr) {
-      upcoming[0] -= kCacheLine;
-    }
-    return traffic;
-  }
-
- private:
-  [[nodiscard]] RowTraffic ahead(Range columns, int pass, const Matrix& output = {}) const {
-    return columns.end == problem_.width ? streams_.fetching(row_ + 1, 0, pass, output)
-                                         : streams_.fetching(row_, columns.end, pass, output);
-  }
-
-  std::byte* spare(int index) { return bytes_in(scratch_.spare.at(index)); }
-
-  float load(const Matrix& input, Range columns, const float* factors, float* values) {
-    return kernels_.rows.load[input.type()](input.read(row_, columns, spare(0)), factors, columns.size(), values, {});
+    return by_;
   }
 
   Moments add(const RowNorm& norm, Range columns, bool write_sum) {
@@ -124,40 +150,19 @@ class RowSource {
     if (norm.rstds) std::memcpy(norm.rstds.at(row_, 0), &by_.factor, sizeof(float));
   }
 
-  void read_half(const RowGate& gate, int half, Range columns, float* values) {
-    const Matrix& input = half == 0 ? problem_.input : gate.up;
-    if (input.type() != DataType::int32) {
-      load(input, columns, nullptr, values);
-      return;
-    }
-    const Matrix& bias = gate.biases.at(half);
-    const bool integer_bias = bias.type() == DataType::int32;
-    kernels_.rows.dequantize(input.read(row_, columns, spare(0)),
-                             integer_bias ? bias.read(0, columns, spare(1)) : nullptr,
-                             scratch_.of_source.at(half).of(kernels_, gate.column_scales.at(half), 0, columns),
-                             gate.row_scales ? read_float(gate.row_scales, row_, 0) : 1,
-                             integer_bias ? nullptr : scratch_.of_source.at(2 + half).of(kernels_, bias, 0, columns),
-                             columns.size(), values);
-  }
-
-  // The activation takes the most time and fetches nothing, so it works in short parts with the fetches between them.
-  float activate(const RowGate& gate, Range columns) {
-    constexpr int64_t kPart = 256;
-    float* const values = scratch_.values.data();
-    float* const up = scratch_.first.data();
-    read_half(gate, 0, columns, values);
-    read_half(gate, 1, columns, up);
-    const auto upcoming = ahead(columns, 0).traffic.upcoming;
-    const DataType type = problem_.input.type();
-    for (int64_t first = 0; first < columns.size(); first += kPart) {
-      const int64_t count = std::min(kPart, columns.size() - first);
-      for (const std::byte* const half : upcoming) {
-        if (half != nullptr) fetch_now(half + bytes_of(type, first), bytes_of(type, count));
-      }
-      kernels_.activations[static_cast<size_t>(ActivationFunction::silu)](
-          {values + first, nullptr, up + first, nullptr, count, values + first});
-    }
-    return problem_.outputs[0].dynamic ? kernels_.largest(values, columns.size()) : 0;
+  GateJob gate_job(const RowGate& gate, Range columns) {
+    const auto half = [&](int index, const Matrix& input) {
+      const Matrix& bias = gate.biases.at(index);
+      const bool integer_bias = bias.type() == DataType::int32;
+      return GateJob::Half{input.read(row_, columns, spare(index)),
+                           integer_bias ? bias.read(0, columns, spare(2 + index)) : nullptr,
+                           scratch_.of_source.at(index).of(kernels_, gate.column_scales.at(index), 0, columns),
+                           integer_bias ? nullptr : scratch_.of_source.at(2 + index).of(kernels_, bias, 0, columns)};
+    };
+    return {{half(0, problem_.input), half(1, gate.up)},
+            problem_.input.type(),
+            gate.row_scales ? read_float(gate.row_scales, row_, 0) : 1,
+            columns.size()};
   }
 
   const Kernels& kernels_;
@@ -192,7 +197,7 @@ void encode_as(const EncodeJob& job) {
   using Limits = std::numeric_limits<Integer>;
   for (int64_t i = 0; i < job.count; ++i) {
     const int64_t which = i >> job.log_sharing;
-    const float value = job.values[i] / job.scales[which] + (job.offsets == nullptr ? 0 : job.offsets[which]);
+    const float value = job.values.floats()[i] / job.scales[which] + (job.offsets == nullptr ? 0 : job.offsets[which]);
     const double whole = std::isnan(value) ? 0 : std::nearbyint(value);
     const auto code = static_cast<Integer>(std::clamp<double>(whole, Limits::min(), Limits::max()));
     std::memcpy(job.codes + i * sizeof code, &code, sizeof code);
@@ -218,14 +223,25 @@ class RowPasses {
 
  private:
   struct Smoothed {
-    float* values;
+    Elements values;
     float largest;
   };
+
+  // The kernels can measure and encode an input's own elements, which spares a pass.
+  [[nodiscard]] bool reads_in_place(const RowOutput& output) const {
+    return !problem_.norm && !problem_.gate && kCodeTypes.contains(output.values.type()) &&
+           !(output.dynamic && (output.dynamic->smoothing || output.dynamic->rule == ScaleRule::range));
+  }
 
   // An output's values in one run. Only the first to ask for a run of a long row has it made.
   Smoothed values_for(int index, int64_t run, bool last_pass) {
     const RowOutput& output = problem_.outputs.at(index);
     const Range columns = source_.run(run);
+    if (reads_in_place(output)) {
+      const Elements input = source_.in_place(columns);
+      const bool measures = has_row_scales(output) && (!last_pass || source_.runs() == 1);
+      return {input, measures ? kernels_.rows.largest(input, columns.size(), {}) : 0};
+    }
     const float* factors = nullptr;
     if (output.dynamic) {
       factors = scratch_.of_outputs.at(index)[0].of(kernels_, output.dynamic->smoothing.values,
@@ -235,9 +251,9 @@ class RowPasses {
     if (!last_pass || index == 0) largest_ = source_.make(run, last_pass, plain ? factors : nullptr);
     float* const other = scratch_.smoothed.data();
     if (problem_.norm && output.before_beta && problem_.norm->beta)
-      return {other, source_.normalize(*problem_.norm, columns, false, other)};
-    if (plain || factors == nullptr) return {scratch_.values.data(), largest_};
-    return {other,
+      return {{bytes_in(scratch_.smoothed)}, source_.normalize(*problem_.norm, columns, false, other)};
+    if (plain || factors == nullptr) return {{bytes_in(scratch_.values)}, largest_};
+    return {{bytes_in(scratch_.smoothed)},
             kernels_.rows.load[DataType::float32](bytes_in(scratch_.values), factors, columns.size(), other, {})};
   }
 
@@ -255,7 +271,7 @@ class RowPasses {
     }
     if (columns.begin == 0) scratch_.ranges.reset(kRangeColumns);
     for (int64_t first = 0; first < columns.size(); first += kRangeColumns)
-      scratch_.ranges.include(kernels_, run.values + first, std::min(kRangeColumns, columns.size() - first));
+      scratch_.ranges.include(kernels_, run.values.floats() + first, std::min(kRangeColumns, columns.size() - first));
   }
 
   void settle_row_scale(int index, const DynamicScales& dynamic) {
@@ -275,12 +291,12 @@ class RowPasses {
   }
 
   // Writes the scales of a run's groups, and leaves in the scratch what the values are divided or multiplied by.
-  void find_group_scales(const DynamicScales& dynamic, float* values, Range columns, EncodeJob& job) {
+  void find_group_scales(const DynamicScales& dynamic, Elements values, Range columns, EncodeJob& job) {
     const int64_t depth = dynamic.scales.format.depth;
     const Range groups = dynamic.scales.groups_of(columns);
     float* const scales = scratch_.group_scales.data();
-    std::fill(values + columns.size(), values + groups.size() * depth, 0.0F);
-    kernels_.rows.group_sizes(values, groups.size(), depth, scales);
+    std::fill_n(scales, round_up(groups.size(), kSizesStep), 0.0F);
+    kernels_.rows.widen_sizes(values, columns.size(), depth, scales, {});
     job.scales = scales;
     job.log_sharing = std::countr_zero(static_cast<uint64_t>(depth));
     job.divide = !dynamic.scales.format.exponents();
@@ -291,7 +307,6 @@ class RowPasses {
     }
     // MX scales come in pairs, and one that covers nothing is 0.
     const int64_t padded = round_up(groups.size(), 2);
-    if (padded > groups.size()) scales[groups.size()] = 0;
     dynamic.scales.values.write(
         row_, {groups.begin, groups.begin + padded}, scratch_.mx_codes.data(), [&](std::byte* codes) {
           kernels_.rows.mx_scales(scales, padded, dynamic.top, dynamic.rule == ScaleRule::mx_ceil, codes);
@@ -326,18 +341,24 @@ class RowPasses {
   void write(int index, int64_t run) {
     const Matrix& target = problem_.outputs.at(index).values;
     const Range columns = source_.run(run);
+    std::byte* const spare = bytes_in(scratch_.spare.back());
+    if (source_.stores_at_once(problem_.outputs.at(index))) {
+      if (!columns.empty())
+        target.write(row_, columns, spare, [&](std::byte* dense) { source_.store(columns, target, dense); });
+      return;
+    }
     const Smoothed values = values_for(index, run, true);
     const RowTraffic traffic = source_.while_writing(columns, target);
     const auto fill = [&](std::byte* dense) {
       if (is_layer_float(target.type()))
-        return kernels_.rows.store[target.type()](values.values, nullptr, columns.size(), dense, traffic);
+        return kernels_.rows.store[target.type()](values.values.floats(), nullptr, columns.size(), dense, traffic);
       EncodeJob job = encoding_for(index, values, columns);
       job.codes = dense;
       if (target.type() == DataType::uint8) return encode_as<uint8_t>(job);
       if (target.type() == DataType::int32) return encode_as<int32_t>(job);
       kernels_.rows.encode[target.type()](job, traffic);
     };
-    columns.empty() ? fill(nullptr) : target.write(row_, columns, bytes_in(scratch_.spare[0]), fill);
+    columns.empty() ? fill(nullptr) : target.write(row_, columns, spare, fill);
   }
 
   const Kernels& kernels_;

@@ -11,11 +11,12 @@ namespace qfuse::cpu {
 namespace {
 
 // With 128 rows, a patch then stays in the second-level cache between its passes.
-constexpr int64_t kPatchColumns = 2048;
+constexpr int64_t kPatchColumns = 4096;
 
 struct PatchScratch {
   RowRun values;
   RowRun spare;
+  RowRun codes;
   RowRun scales;
   RowRun offsets;
   ParameterRun smoothing;
@@ -44,12 +45,12 @@ class PatchPasses {
   void encode(Range rows, Range columns, int log_sharing = 0) {
     const Matrix& codes = problem_.outputs[0].values;
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const float* const values = load(row, columns);
-      codes.write(row, columns, bytes_in(scratch_.spare), [&](std::byte* dense) {
+      const Elements values = read(row, columns);
+      codes.write(row, columns, bytes_in(scratch_.codes), [&](std::byte* dense) {
         kernels_.rows.encode[codes.type()](
             {values, columns.size(), scratch_.scales.data(), dynamic_.offsets ? scratch_.offsets.data() : nullptr,
              log_sharing, true, false, CodeRounding::nearest, dense},
-            streams_.fetching(row + rows.size(), columns.begin, 0, codes));
+            streams_.fetching_all(row + rows.size(), columns.begin, codes));
       });
     }
   }
@@ -72,17 +73,20 @@ class PatchPasses {
   // A block's scale needs only its largest size, which is cheaper to find than each column's range.
   void quantize_blocks(int64_t block, Range rows, Range columns) {
     const int64_t count = ceil_div(columns.size(), kBlockSide);
-    std::array<float, kPatchColumns / kBlockSide> of_row{};
     float* const sizes = scratch_.scales.data();
-    std::fill_n(sizes, count, 0.0F);
-    std::fill(&scratch_.values[columns.size()], &scratch_.values[count * kBlockSide], 0.0F);
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      kernels_.rows.group_sizes(load(row, columns), count, kBlockSide, of_row.data());
-      for (int64_t index = 0; index < count; ++index) sizes[index] = larger(sizes[index], of_row.at(index));
-    }
+    std::fill_n(sizes, round_up(count, kSizesStep), 0.0F);
+    for (int64_t row = rows.begin; row < rows.end; ++row)
+      kernels_.rows.widen_sizes(read(row, columns), columns.size(), kBlockSide, sizes, {});
     sizes_to_scales(dynamic_, {sizes, static_cast<size_t>(count)});
     write_floats(kernels_, dynamic_.scales.values, block, dynamic_.scales.groups_of(columns), sizes);
     encode(rows, columns, std::countr_zero(static_cast<uint64_t>(kBlockSide)));
+  }
+
+  Elements read(int64_t row, Range columns) {
+    if (!dynamic_.smoothing)
+      return {problem_.input.read(row, columns, bytes_in(scratch_.spare)), problem_.input.type()};
+    load(row, columns);
+    return {bytes_in(scratch_.values)};
   }
 
   const float* load(int64_t row, Range columns) {
@@ -90,7 +94,7 @@ class PatchPasses {
     kernels_.rows.load[input.type()](input.read(row, columns, bytes_in(scratch_.spare)),
                                      scratch_.smoothing.of(kernels_, dynamic_.smoothing, row, columns, true),
                                      columns.size(), scratch_.values.data(),
-                                     streams_.fetching(row + 2, columns.begin, 1));
+                                     streams_.fetching_all(row + 2, columns.begin));
     return scratch_.values.data();
   }
 

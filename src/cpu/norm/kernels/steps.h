@@ -30,14 +30,20 @@ void in_steps(int64_t count, const Values& values, const TakeStep& take_step, co
   });
 }
 
+// GCC drops a call that only prefetches, so this is always inlined and uses no lambda.
 template <DataType kType>
-void fetch_step(const Traffic& traffic, int64_t first) {
+[[gnu::always_inline]] inline void fetch_step(const Traffic& traffic, int64_t first, bool every_line = false) {
   constexpr int64_t kPair = 2 * kCacheLine;
   if (traffic.upcoming[0] == nullptr) return;
-  unrolled<ceil_div(bytes_of(kType, kStepVectors * kLanes), kPair)>([&](int pair) {
-    for (const std::byte* run : traffic.upcoming)
-      __builtin_prefetch(run + (bytes_of(kType, first) & -kPair) + pair * kPair, 0, 2);
-  });
+  constexpr int64_t kStepBytes = bytes_of(kType, kStepVectors * kLanes);
+  for (int64_t pair = 0; pair < kStepBytes; pair += kPair) {
+    const int64_t byte = (bytes_of(kType, first) & -kPair) + pair;
+    fetch_into_l2(traffic.upcoming[0] + byte);
+    fetch_into_l2(traffic.upcoming[1] + byte);
+    if (!every_line) continue;
+    fetch_into_l2(traffic.upcoming[0] + byte + kCacheLine);
+    fetch_into_l2(traffic.upcoming[1] + byte + kCacheLine);
+  }
 }
 
 // `by` has gamma and beta of this type.
