@@ -359,7 +359,7 @@ TEST_F(BlockRules, OptionsAreRefusedByName) {
 
   const std::string left_out = ", which qfuse does not support";
   EXPECT_TRUE(refused("QuantMatmulV5", "x2 holds INT4 codes" + left_out, with("x2", int32, {8, 6})));
-  EXPECT_TRUE(refused("QuantMatmulV5", "T-CG mode" + left_out, with("yScale", uint64, {1, 6})));
+  EXPECT_TRUE(refused("QuantMatmulV5", "yScale is given, but must be null", with("yScale", uint64, {1, 6})));
   EXPECT_TRUE(refused("QuantMatmulV5", "INT8 in blocks" + left_out, with("x1Scale", float32, {4, 1})));
   EXPECT_TRUE(refused("DynamicQuant", "yOut has type INT32" + left_out, with("yOut", int32, {4, 8})));
   EXPECT_TRUE(refused("DynamicMxQuant", "FLOAT4_E1M2" + left_out, dst_type(41)));

@@ -123,6 +123,35 @@ TEST_P(CannProducts, IntegerOutputsAreExact) {
   }
 }
 
+TEST(CannFp4Groups, AreRoundedToTheScalesTypeAndThenToE4m3) {
+  Random random(1);
+  // The second has more columns than are converted at a time.
+  for (const auto& [type, m, k, n] : {std::tuple{bfloat16, 5, 96, 71}, {float16, 1, 1 << 16, 66}}) {
+    Tensors tensors;
+    const Array x = random.any_codes(e4m3, {m, k});
+    const Array codes = random.any_codes(e2m1, {n, k});
+    const Array scales = random.uniform(type, {n, k / 32}, -70, 70);
+    const Array of_columns = random.powers_of_two(float32, {1, n}, -14, -11);
+    Array weights(float64, {n, k});
+    for (int64_t i = 0; i < weights.size(); ++i) {
+      weights.values[i] = reference::rounded(e4m3, reference::rounded(type, codes.values[i] * scales.values[i / 32])) *
+                          of_columns.values[i / k];
+    }
+    const View out = tensors.blank(type, {m, n}, Layout::scattered);
+    const auto call = [&, x1 = tensors.add(x), x2 = tensors.add(codes), x2_scale = tensors.add(scales)](
+                          const Description& y_scale, int64_t group_size) {
+      return ACLNN(QuantMatmulV5, x1, x2, nullptr, x2_scale, y_scale, nullptr, nullptr, nullptr, nullptr, false, true,
+                   group_size, out);
+    };
+    const View y_scale = packed_scales(tensors, of_columns);
+    EXPECT_TRUE(call({}, 32).refused("yScale is null"));
+    EXPECT_TRUE(call(tensors.add(of_columns), 32).refused("yScale has type"));
+    EXPECT_TRUE(call(y_scale, 64).refused("groupSize is 64"));
+    call(y_scale, 32).run();
+    EXPECT_TRUE(within(read(out), times_transposed(x, weights)));
+  }
+}
+
 TEST(CannSingleScales, KeepNineteenBitsUnlessAFloatBiasFollows) {
   Tensors tensors;
   // Its packed form is 1 + 2^-8, which is a tie in bf16.

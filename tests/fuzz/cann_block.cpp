@@ -88,6 +88,19 @@ void quant_matmul(Input& input) {
   RUN(QuantMatmulV5, x1, x2, x1_scale, x2_scale, nullptr, nullptr, offset, nullptr, bias, flip1, flip2, groups, out);
 }
 
+void fp4_group_matmul(Input& input) {
+  const DataType type = half_float(input);
+  const int64_t m = input.size(8), n = input.size(70), groups = input.size(5);
+  Operands all(input, Operands::Door::cann);
+  const Operand& x1 = all.add(e4m3, {m, 32 * groups});
+  const Operand& x2 = all.add(e2m1, {n, 32 * groups});
+  const Operand& x2_scale = all.add(type, {n, groups});
+  const Operand& y_scale = all.add(uint64, {1, n});
+  const Operand& out = all.add(type, {m, n}, Use::output);
+  RUN(QuantMatmulV5, x1, x2, nullptr, x2_scale, y_scale, nullptr, nullptr, nullptr, nullptr, false, true,
+      input.usually(32), out);
+}
+
 void float_matmul(Input& input) {
   const DataType type = half_float(input), weight_type = input.one_of({type, type, int8, e4m3});
   const Sizes rows = joined(leading_sizes(input, 1), {input.size(12)});
@@ -286,8 +299,8 @@ void permute(Input& input) {
 }  // namespace
 
 void block_operator(Input& input) {
-  input.one_of({quant_matmul, quant_matmul, float_matmul, dynamic_quant, group_quant, static_quant, float_norm,
-                quantized_norm, swiglu, permute})(input);
+  input.one_of({quant_matmul, quant_matmul, fp4_group_matmul, float_matmul, dynamic_quant, group_quant, static_quant,
+                float_norm, quantized_norm, swiglu, permute})(input);
 }
 
 }  // namespace fuzz

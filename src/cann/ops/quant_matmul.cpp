@@ -1,15 +1,13 @@
 // The quantized matmul without an all-reduce: V3 to V5, and WeightNz. The types and ranks of the scales select the
 // mode.
-#include <cstring>
-
 #include "aclnnop/aclnn_quant_matmul_v3.h"
 #include "aclnnop/aclnn_quant_matmul_v4.h"
 #include "aclnnop/aclnn_quant_matmul_v5.h"
 #include "aclnnop/aclnn_quant_matmul_weight_nz.h"
 #include "cann/aclnn/operator.h"
 #include "cann/data_types.h"
+#include "cann/ops/batched_matmul.h"
 #include "cann/ops/matmul_operands.h"
-#include "formats/packed_scale.h"
 
 namespace qfuse::cann {
 namespace {
@@ -51,6 +49,8 @@ constexpr auto kTypeCombinations = std::to_array<TypeCombination>({
     {e2m1, e2m1, e8m0, e8m0, kLayerFloats, float32},
     {e4m3, e2m1, e8m0, e8m0, float16, float16},
     {e4m3, e2m1, e8m0, e8m0, bfloat16, bfloat16},
+    {e4m3, e2m1, {}, float16, float16, {}},
+    {e4m3, e2m1, {}, bfloat16, bfloat16, {}},
 });
 
 // Checks one tensor after another, each against the combinations that those before it have left.
@@ -82,89 +82,6 @@ class TypeMatcher {
   std::array<bool, kTypeCombinations.size()> out_{};
 };
 
-// A tensor whose first axes count batches, which may be broadcast.
-struct Batched {
-  View view;
-  int inner_rank = 0;
-
-  [[nodiscard]] Dims batch_shape() const { return first_of(view.shape, view.rank() - inner_rank); }
-
-  // For a position in the output's batches.
-  [[nodiscard]] View at(const Dims& batches, int64_t index) const {
-    int64_t offset = 0;
-    for (int own = view.rank() - inner_rank, axis = batches.size(); own-- > 0; index /= batches[axis]) {
-      --axis;
-      if (view.shape[own] > 1) offset += index % batches[axis] * view.strides[own];
-    }
-    View one = view;
-    one.data = bytes_at(view) + bytes_of(view.type, offset);
-    one.shape = last_of(view.shape, inner_rank);
-    one.strides = last_of(view.strides, inner_rank);
-    return one;
-  }
-};
-
-// The checked tensors, with x1 as (m, k), x2 as (k, n), and scales that change along k as (rows or columns, groups).
-struct BatchedMatmul {
-  Dims batches;
-  int64_t m = 0, k = 0, n = 0;
-  Weights weights;
-  Batched x1, x2, x1_scale, x2_scale, bias, out;
-  View offsets;
-  ScaleFormat x1_format, x2_format;
-  bool bias_before_scales = false;
-  // The chip multiplies single fp32 scales together and packs the result, which drops its last 13 bits.
-  bool packs_scales = false;
-
-  // Reads the scales, so it is for the run only.
-  [[nodiscard]] BatchedMatmul with_scales_packed_in(uint64_t& word) const {
-    const auto value_of = [](const Batched& scale) {
-      float value = 1;
-      if (scale.view.data != nullptr) std::memcpy(&value, scale.view.data, sizeof value);
-      return value;
-    };
-    using formats::PackedScale;
-    word = PackedScale::encode(value_of(x2_scale) * value_of(x1_scale), 0, PackedScale::Rounding::truncate);
-    BatchedMatmul packed = *this;
-    packed.x1_scale = {};
-    packed.x2_scale.view = broadcast(View(&word, uint64, {1}), n);
-    return packed;
-  }
-
-  // Where all batches have the same weights and bias, they are the rows of one product.
-  [[nodiscard]] bool folds() const { return product_of(x2.batch_shape()) == 1 && product_of(bias.batch_shape()) == 1; }
-
-  [[nodiscard]] LocalMatmulProblem problem(int64_t index) const {
-    const bool all = folds();
-    const auto of_rows = [&](const Batched& tensor) { return all ? tensor.view : tensor.at(batches, index); };
-    LocalMatmulProblem result;
-    ProductProblem& product = result.product;
-    product.m = all ? m * product_of(batches) : m;
-    product.k = k;
-    product.n = n;
-    product.activations = Matrix(of_rows(x1), 1);
-    product.weights = weights;
-    product.weights.data = bytes_at(x2.at(batches, index));
-    if (x2_format.grouped()) {
-      product.activation_groups = {Matrix(of_rows(x1_scale), x1_scale.inner_rank - 1), x1_format, m};
-      product.weight_groups = {Matrix(x2_scale.at(batches, index), x2_scale.inner_rank - 1), x2_format, n};
-    } else {
-      if (x1_scale.view.data != nullptr) product.row_scales = Matrix(repeated(x1_scale.view, 0, product.m / m), 0);
-      product.column_scales = Matrix(x2_scale.view, 1);
-    }
-    if (bias.view.data != nullptr)
-      (bias_before_scales ? product.bias : result.bias) = Matrix(bias.at(batches, index), bias.inner_rank);
-    if (offsets.data != nullptr) result.offsets = Matrix(offsets, 1);
-    result.output = Matrix(of_rows(out), 1);
-    return result;
-  }
-
-  void run(backend::Engine& engine) const {
-    const int64_t products = folds() ? 1 : product_of(batches);
-    for (int64_t index = 0; index < products; ++index) engine.run(problem(index));
-  }
-};
-
 class QuantMatmulRules {
  public:
   QuantMatmulRules(const Given& given, const QuantMatmulOptions& options)
@@ -174,11 +91,15 @@ class QuantMatmulRules {
     check_operands();
     if (x2_scale_->type() == e8m0) {
       check_mx_scales();
+    } else if (x2_->type() == e2m1) {
+      check_fp4_group_scales();
     } else if (*x1_scale_ && x1_scale_->rank() > 1) {
       check_block_scales();
     } else {
       check_row_scales();
     }
+    require(result_.fp4_scales || !is_given("yScale"),
+            "yScale is given, but must be null unless x2 is FLOAT4_E2M1 and x1Scale is null");
     check_terms();
     check_chip();
   }
@@ -188,6 +109,11 @@ class QuantMatmulRules {
  private:
   [[nodiscard]] bool before_v5() const { return options_.version == QuantMatmulVersion::before_v5; }
 
+  // torch_npu gives empty tensors for those that it leaves out.
+  [[nodiscard]] bool is_given(std::string_view name) const {
+    return given_.has(name) && std::ranges::count(given_.tensor(name).layout->shape, 0) == 0;
+  }
+
   void check_left_out() const {
     const auto has_type = [&](std::string_view name, aclDataType type) {
       return given_.tensor(name).layout->type == type;
@@ -195,11 +121,6 @@ class QuantMatmulRules {
     for (const std::string_view name : {"x1", "x2"}) {
       if (has_type(name, ACL_INT4) || has_type(name, ACL_INT32)) unsupported(name, " holds INT4 codes");
     }
-    // torch_npu gives empty tensors for these.
-    const auto is_given = [&](std::string_view name) {
-      return given_.has(name) && std::ranges::count(given_.tensor(name).layout->shape, 0) == 0;
-    };
-    if (is_given("yScale")) unsupported("yScale is given, for the T-CG mode");
     for (const std::string_view name : {"x1Offset", "yOffset"})
       require(!is_given(name), name, " is given, but must be null");
   }
@@ -299,6 +220,24 @@ class QuantMatmulRules {
     check_group_size(options_.group_size, "MX", {{{"K", kMxDepth, k, 2 * pairs}, {"N", 1, n, n}, {"M", 1, m, m}}});
   }
 
+  // The vendor's T-CG mode.
+  void check_fp4_group_scales() {
+    const auto [m, k, n] = sizes_;
+    const std::string_view mode = " where x2 is FLOAT4_E2M1 and x1Scale is null";
+    x1_->expect_rank(2, 2, mode);
+    x2_->expect_rank(2, 2, mode);
+    require(result_.weights.transposed, "x2 has strides ", x2_->view().strides, ", but must be contiguous along k",
+            mode);
+    require(k % kMxDepth == 0, "x1 and x2 have k = ", k, ", but it must be a multiple of 32", mode);
+    require(given_.has("yScale"), "yScale is null, but must be given", mode);
+    const Argument of_columns = given_("yScale", kPackedScales);
+    of_columns.expect_shape({{1, n}});
+    const int64_t groups = k / kMxDepth;
+    result_.fp4_scales = group_scales(*x2_scale_, result_.x2, {n, groups}, !options_.transpose_x2, mode).view;
+    result_.x2_scale = {View(of_columns.view().data, of_columns.type(), {n}, {of_columns.view().strides.back()}), 1};
+    check_group_size(options_.group_size, "T-CG", {{{"K", kMxDepth, k, groups}, {"N", 1, n, n}, {"M", 1, m, m}}});
+  }
+
   void check_block_scales() {
     const auto [m, k, n] = sizes_;
     if (x1_->type() == int8) unsupported(x1_scale_->name(), " has shape ", x1_scale_->shape(), ", for INT8 in blocks");
@@ -365,13 +304,22 @@ class QuantMatmulRules {
 
 auto quant_matmul_rules(const QuantMatmulOptions& options) {
   return [options](const Given& given) -> Invocation {
-    return {[matmul = QuantMatmulRules(given, options).result()](
-                backend::Engine& engine, comm::Communicator* /*communicator*/, std::byte* /*workspace*/) {
-      if (product_of(matmul.out.view.shape) == 0) return;
-      uint64_t word = 0;
-      matmul.packs_scales ? matmul.with_scales_packed_in(word).run(engine) : matmul.run(engine);
-    }};
+    const BatchedMatmul matmul = QuantMatmulRules(given, options).result();
+    return {[matmul](backend::Engine& engine, comm::Communicator* /*communicator*/, std::byte* workspace) {
+              matmul.run(engine, workspace);
+            },
+            matmul.workspace_bytes()};
   };
+}
+
+// V5 and WeightNz have the same tensors, in this order.
+void plan_with_all_tensors(const CpuOperator& call, const std::array<const aclTensor*, 10>& tensors,
+                           const QuantMatmulOptions& options) {
+  const auto [x1, x2, x1_scale, x2_scale, y_scale, x1_offset, x2_offset, y_offset, bias, out] = tensors;
+  call.plan({required(x1, "x1"), required(x2, "x2"), optional(x1_scale, "x1Scale"), required(x2_scale, "x2Scale"),
+             optional(y_scale, "yScale"), reserved(x1_offset, "x1Offset"), optional(x2_offset, "x2Offset"),
+             reserved(y_offset, "yOffset"), optional(bias, "bias"), as_output(out, "out")},
+            quant_matmul_rules(options));
 }
 
 }  // namespace
@@ -412,10 +360,8 @@ aclnnStatus aclnnQuantMatmulV5GetWorkspaceSize(const aclTensor* x1, const aclTen
                                                bool transposeX2, int64_t groupSize, aclTensor* out,
                                                uint64_t* workspaceSize, aclOpExecutor** executor) {
   return first_phase(__func__, workspaceSize, executor, [&](const CpuOperator& call) {
-    call.plan({required(x1, "x1"), required(x2, "x2"), optional(x1Scale, "x1Scale"), required(x2Scale, "x2Scale"),
-               reserved(yScale, "yScale"), reserved(x1Offset, "x1Offset"), optional(x2Offset, "x2Offset"),
-               reserved(yOffset, "yOffset"), optional(bias, "bias"), as_output(out, "out")},
-              quant_matmul_rules({QuantMatmulVersion::v5, transposeX1, transposeX2, groupSize}));
+    plan_with_all_tensors(call, {x1, x2, x1Scale, x2Scale, yScale, x1Offset, x2Offset, yOffset, bias, out},
+                          {QuantMatmulVersion::v5, transposeX1, transposeX2, groupSize});
   });
 }
 QFUSE_SECOND_PHASE(aclnnQuantMatmulV5)
@@ -427,10 +373,8 @@ aclnnStatus aclnnQuantMatmulWeightNzGetWorkspaceSize(const aclTensor* x1, const 
                                                      bool transposeX2, int64_t groupSize, aclTensor* out,
                                                      uint64_t* workspaceSize, aclOpExecutor** executor) {
   return first_phase(__func__, workspaceSize, executor, [&](const CpuOperator& call) {
-    call.plan({required(x1, "x1"), required(x2, "x2"), optional(x1Scale, "x1Scale"), required(x2Scale, "x2Scale"),
-               reserved(yScale, "yScale"), reserved(x1Offset, "x1Offset"), optional(x2Offset, "x2Offset"),
-               reserved(yOffset, "yOffset"), optional(bias, "bias"), as_output(out, "out")},
-              quant_matmul_rules({QuantMatmulVersion::weight_nz, transposeX1, transposeX2, groupSize}));
+    plan_with_all_tensors(call, {x1, x2, x1Scale, x2Scale, yScale, x1Offset, x2Offset, yOffset, bias, out},
+                          {QuantMatmulVersion::weight_nz, transposeX1, transposeX2, groupSize});
   });
 }
 QFUSE_SECOND_PHASE(aclnnQuantMatmulWeightNz)
