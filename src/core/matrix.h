@@ -66,6 +66,12 @@ class Matrix {
   [[nodiscard]] constexpr std::byte* at(int64_t row, int64_t column) const {
     return data_ + ((rows_.offset(first_row_ + row) + columns_.offset(column)) * bits_ >> 3);
   }
+  // The same without a branch, if pitched(), and the elements have kBits.
+  template <int kBits>
+  [[nodiscard]] constexpr std::byte* pitched_at(int64_t row, int64_t column) const {
+    const int64_t offset = (first_row_ + row) * pitch() + column;
+    return data_ + (kBits < 8 ? offset >> 1 : offset * (kBits / 8));
+  }
 
   // Some columns of a row, dense. Null for an absent tensor.
   const std::byte* read(int64_t row, Range columns, std::byte* spare) const {

@@ -76,14 +76,19 @@ Engine::Plan<Problem> Engine::plan_job() {
 Engine::Plan<NormProblem> Engine::plan(const NormProblem& problem) {
   for (int index = 0; index < problem.output_count; ++index) expect_kernels_for(problem.outputs.at(index).result);
   return {*this, 0, [this](const NormProblem& given) {
-            if (is_aligned_and_cached(given)) return context_.queue().launch(NormJob<AlignedPlace>{given});
-            context_.queue().launch(NormJob<Place>{given});
+            if (RowNormJob::takes(given)) return context_.queue().launch(RowNormJob{given});
+            context_.queue().launch(NormJob{given});
           }};
 }
 
 Engine::Plan<QuantizeProblem> Engine::plan(const QuantizeProblem& problem) {
   expect_kernels_for(problem.quantized);
-  if (!problem.quantized.scales.format.whole_tensor()) return plan_job<QuantizeJob, QuantizeProblem>();
+  if (!problem.quantized.scales.format.whole_tensor()) {
+    return {*this, 0, [this](const QuantizeProblem& given) {
+              if (RowQuantizeJob::takes(given)) return context_.queue().launch(RowQuantizeJob{given});
+              context_.queue().launch(QuantizeJob{given});
+            }};
+  }
   // No block sees the whole tensor, so one pass leaves each share's largest value for the next.
   ScratchLayout layout;
   layout.need(Scratch::largest_values, bytes_of(DataType::uint32, QuantizeTensorJob::kMostShares));
@@ -114,10 +119,10 @@ Engine::Plan<NzConversionProblem> Engine::plan(const NzConversionProblem& /*prob
           }};
 }
 
-// Padded so that cuBLASLt can take the codes without a copy, wherever it takes their type.
+// Padded so that a product can take the codes without a copy, wherever it takes their type.
 backend::PackedWeight Engine::pack(const ProductProblem& product, const View& scales) {
   expect_kernels_for(product);
-  const Lines lines{nullptr, product.weights.type, round_up(product.n, kRowStep), round_up(product.k, kDepthStep)};
+  const Lines lines{nullptr, product.weights.type, round_up(product.n, kRowStep), padded_depth(product)};
   const int64_t code_bytes = bytes_of(lines.type, lines.rows * lines.pitch);
   const int64_t scale_count = product_of(scales.shape);
   const int64_t bytes = code_bytes + bytes_of(scales.type, scale_count);

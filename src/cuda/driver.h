@@ -26,20 +26,26 @@ struct Lines {
   int64_t pitch;  // in elements
 };
 
-// totals[i][j] is the sum of activations[i][x] * weights[j][x] for x below `depth`. plan.h has the rules.
+// totals[i][j] is the sum of activations[i][x] * weights[j][x] for x below `depth`, with any scales. plan.h has the
+// rules.
 struct Gemm {
+  enum class Scales : uint8_t {
+    none,
+    rows,  // one for each row of either side
+    // One for each 128 along k: of one row of activations as [block][row], and of 128 rows of weights as [rows][block]
+    // with the blocks padded to a multiple of 4.
+    blocks,
+  };
+
   Lines activations;
   Lines weights;
   int64_t depth;
-  std::byte* totals;  // dense
-  // Both or neither. A scale for each 128 along k, of one row as [block][row], and of 128 rows as [rows][block] with
-  // the blocks padded to a multiple of 4.
+  std::byte* totals;
+  DataType totals_type;  // int32 for int8, and else fp32, or for FP8 any layer float
+  int64_t totals_pitch;
+  Scales scales = Scales::none;  // in fp32
   const std::byte* activation_scales = nullptr;
   const std::byte* weight_scales = nullptr;
-
-  [[nodiscard]] DataType totals_type() const {
-    return weights.type == DataType::int8 ? DataType::int32 : DataType::float32;
-  }
 };
 
 // A stream. All but synchronize() may return before their work has begun. One thread at a time may call them.

@@ -17,6 +17,8 @@ void run_call(const Context& context, comm::Communicator& communicator, comm::Ca
   communicator.run(description, [&](comm::Call& call) { context.run([&] { enqueue(call); }); });
 }
 
+using Finish = FunctionRef<void(const Chunk&)>;
+
 // The way from a rank's partial result, a layer float, to the output: through the exchange if there is one, and then
 // the epilogue.
 class SumPlan {
@@ -42,25 +44,26 @@ class SumPlan {
   // Whoever produces the partial results adds their parts.
   ScratchLayout& layout() { return layout_; }
 
-  // `sum` is null if no exchange is needed.
-  void enqueue(const ExchangeProblem* sum, const Epilogue& epilogue, Produce produce) const {
+  // `sum` is null if no exchange is needed, and `finish` then takes each chunk to the output.
+  void enqueue(const ExchangeProblem* sum, const Epilogue& epilogue, Produce produce, Finish finish) const {
     assert((sum != nullptr) == needs_exchange(call_.exchange, ranks_));
-    if (communicator_ == nullptr) return enqueue_chunks(nullptr, sum, epilogue, produce);
+    if (communicator_ == nullptr) return enqueue_chunks(nullptr, sum, epilogue, produce, finish);
     comm::CallDescription description = call_;
     if (ranks_ > 1 && sum->kind == ExchangeKind::int8) description.scales_hash = fetch_hash_of_scales(*sum);
     run_call(*context_, *communicator_, description,
-             [&](comm::Call& call) { enqueue_chunks(&call, sum, epilogue, produce); });
+             [&](comm::Call& call) { enqueue_chunks(&call, sum, epilogue, produce, finish); });
   }
 
  private:
   [[nodiscard]] bool sums_stay() const { return ranks_ == 1 || schedule_.in_one_step(); }
   [[nodiscard]] std::byte* scratch(Scratch part) const { return context_->scratch(layout_, part); }
 
-  void enqueue_chunks(comm::Call* call, const ExchangeProblem* sum, const Epilogue& epilogue, Produce produce) const {
+  void enqueue_chunks(comm::Call* call, const ExchangeProblem* sum, const Epilogue& epilogue, Produce produce,
+                      Finish finish) const {
     Queue& queue = context_->queue();
     const exchange::Chunks& all = chunks();
     if (sum == nullptr || all.count() == 0) {
-      for (int64_t i = 0; i < all.count(); ++i) queue.launch(EpilogueJob{produce(all[i]), epilogue, all[i]});
+      for (int64_t i = 0; i < all.count(); ++i) finish(all[i]);
       return;
     }
     CodecSteps steps(queue, *sum, epilogue, ranks_, produce, sums_stay() ? scratch(Scratch::sums) : nullptr);
@@ -108,7 +111,9 @@ Engine::Plan<MatmulProblem> Engine::plan(const MatmulProblem& problem, comm::Com
   const comm::CallDescription call = exchange::describe(problem);
   SumPlan sum(context_, problem.exchange.value_or(ExchangeProblem{call.rows, call.columns, call.type}), call,
               communicator);
-  const ProductPlan product(problem.product, context_.capability());
+  // The FP8 exchanges take the product as it is, and all else rounds it first.
+  const bool rounds = call.exchange == ExchangeKind::plain || call.exchange == ExchangeKind::int8;
+  const ProductPlan product(problem.product, context_.capability(), rounds ? call.type : DataType::float32);
   for (int64_t i = 0; i < sum.chunks().count(); ++i)
     product.add_scratch(problem.product, sum.chunks()[i], sum.layout());
 
@@ -116,12 +121,10 @@ Engine::Plan<MatmulProblem> Engine::plan(const MatmulProblem& problem, comm::Com
     assert(exchange::describe(given) == sum.call());
     // An operand that is aligned otherwise may need a copy, for which the scratch has no room.
     if (!product.is_aligned_as(given.product)) return plan(given, communicator).enqueue(given);
-    Product work(context_, product, sum.layout(), given.product);
-    sum.enqueue(given.exchange ? &*given.exchange : nullptr, given.epilogue, [&](const Chunk& chunk) {
-      Partial partial = work.compute(chunk);
-      partial.addend = given.addend;
-      return partial;
-    });
+    Product work(context_, product, sum.layout(), given);
+    sum.enqueue(
+        given.exchange ? &*given.exchange : nullptr, given.epilogue,
+        [&](const Chunk& chunk) { return work.compute(chunk); }, [&](const Chunk& chunk) { work.finish(chunk); });
   };
   return {*this, sum.layout().bytes(), enqueue};
 }
@@ -130,11 +133,15 @@ Engine::Plan<AllReduceProblem> Engine::plan(const AllReduceProblem& problem, com
   const int ranks = communicator.size();
   if (is_layer_float(problem.exchange.type) && problem.exchange.reduction == Reduction::sum) {
     const SumPlan sum(context_, problem.exchange, exchange::describe(problem), &communicator);
-    const auto enqueue = [sum, ranks](const AllReduceProblem& given) {
+    const auto enqueue = [this, sum, ranks](const AllReduceProblem& given) {
       assert(exchange::describe(given) == sum.call());
       const Partial whole{given.input, {{0, given.exchange.rows}, {0, given.exchange.columns}}};
-      sum.enqueue(needs_exchange(given.exchange.kind, ranks) ? &given.exchange : nullptr, given.epilogue,
-                  [&](const Chunk& /*chunk*/) { return whole; });
+      sum.enqueue(
+          needs_exchange(given.exchange.kind, ranks) ? &given.exchange : nullptr, given.epilogue,
+          [&](const Chunk& /*chunk*/) { return whole; },
+          [&](const Chunk& chunk) {
+            launch_epilogue(context_.queue(), {whole, given.epilogue, chunk});
+          });
     };
     return {*this, sum.layout().bytes(), enqueue};
   }

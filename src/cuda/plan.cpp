@@ -8,7 +8,6 @@ namespace {
 using enum DataType;
 
 constexpr int kFirstWithFp8 = 89;
-constexpr int kHopper = 90;
 
 bool has_fp8_product(DataType x, DataType weight, int capability) {
   const auto is_fp8 = [](DataType type) { return type == e4m3 || type == e5m2; };
@@ -17,6 +16,19 @@ bool has_fp8_product(DataType x, DataType weight, int capability) {
 
 int64_t misalignment_of(const std::byte* address) {
   return static_cast<int64_t>(reinterpret_cast<uintptr_t>(address) % kLineAlignment);
+}
+
+int64_t misalignment_of(const std::byte* codes, const GroupScales& scales) {
+  return misalignment_of(codes) + kLineAlignment * misalignment_of(scales.values.data());
+}
+
+// As FewRows::Side describes.
+bool suits_few_rows(const ProductProblem& problem) {
+  const GroupScales& x = problem.activation_groups;
+  const DataType scales = problem.weight_groups.format == kMxScales ? e8m0 : float32;
+  return (bits_of(problem.weights.type) == 8 || problem.weights.type == e2m1) && problem.k <= INT32_MAX &&
+         has_whole_elements(problem.weight_groups.values, scales) && has_whole_elements(x.values, scales) &&
+         (x.format.rows == 1 || problem.m <= std::min(x.batch_rows, x.format.rows));
 }
 
 void refuse_if(bool asked, std::string_view what) {
@@ -51,31 +63,49 @@ std::optional<Lines> Side::in_place(const Matrix& codes, Range rows, int64_t dep
   return Lines{first, gemm_type, count, pitch};
 }
 
-ProductPlan::ProductPlan(const ProductProblem& problem, int capability)
-    : scaling(Scaling::none),
+ProductPlan::ProductPlan(const ProductProblem& problem, int capability, DataType needed)
+    : totals_type(problem.integer() ? int32 : float32),
       copies_column_scales(problem.column_scales &&
                            !(is_layer_float(problem.column_scales.type()) && problem.column_scales.dense_rows())),
-      depth(round_up(problem.k, kDepthStep)),
-      activations{problem.m, problem.k, bfloat16, 1, misalignment_of(problem.activations.data())},
-      weights{problem.n, problem.k, bfloat16, kRowStep, misalignment_of(problem.weights.data)} {
+      depth(padded_depth(problem)),
+      activations{problem.m, problem.k, bfloat16, 1,
+                  misalignment_of(problem.activations.data(), problem.activation_groups)},
+      weights{problem.n, problem.k, bfloat16, kRowStep, misalignment_of(problem.weights.data, problem.weight_groups)} {
+  const DataType x = problem.activations.type();
+  const DataType weight = problem.weights.type;
   const bool mx = problem.weight_groups.format == kMxScales;
-  const bool fp8 = !mx && has_fp8_product(problem.activations.type(), problem.weights.type, capability);
-  if (fp8 || problem.integer()) {
-    activations.gemm_type = problem.activations.type();
-    weights.gemm_type = problem.weights.type;
-  }
-  if (problem.weight_groups)
-    scaling = mx ? Scaling::folded : fp8 && capability == kHopper ? Scaling::in_gemm : Scaling::by_blocks;
-  if (scaling == Scaling::in_gemm) activations.row_step = kRowStep;
+  const bool fp8 = !mx && has_fp8_product(x, weight, capability);
+  const bool native = fp8 || problem.integer();
   if (problem.weights.layout == Weights::Layout::packed) {
     weights.readable_rows = round_up(problem.n, kRowStep);
     weights.readable_depth = depth;
   }
+  if (problem.weight_groups) scaling = mx ? Scaling::folded : Scaling::by_blocks;
+
+  few_rows = problem.m <= (native ? kFewRows : kFewRowsIfDecoded) && suits_few_rows(problem);
+  if (few_rows) {
+    // Other activations are decoded beforehand, and only once.
+    if (x == weight && (x == int8 || x == e2m1 || (x == e4m3 && capability >= kHopper))) activations.gemm_type = x;
+    weights.gemm_type = weight;
+    weights.row_step = 1;
+    return;
+  }
+  if (native) std::tie(activations.gemm_type, weights.gemm_type) = std::pair(x, weight);
+  if (!fp8 || capability != kHopper) return;
+  // A product that has all its scales can be rounded at once, which halves its bytes. A bias would come before them.
+  const bool rounds = needed != float32 && !problem.bias;
+  if (rounds) totals_type = needed;
+  if (problem.weight_groups) {
+    scaling = Scaling::in_gemm;
+    activations.row_step = kRowStep;
+  } else if (rounds) {
+    scaling = Scaling::rows_in_gemm;
+  }
 }
 
 bool ProductPlan::is_aligned_as(const ProductProblem& problem) const {
-  return misalignment_of(problem.activations.data()) == activations.misalignment &&
-         misalignment_of(problem.weights.data) == weights.misalignment;
+  return misalignment_of(problem.activations.data(), problem.activation_groups) == activations.misalignment &&
+         misalignment_of(problem.weights.data, problem.weight_groups) == weights.misalignment;
 }
 
 void ProductPlan::add_scratch(const ProductProblem& problem, const Chunk& chunk, ScratchLayout& layout) const {
@@ -86,10 +116,12 @@ void ProductPlan::add_scratch(const ProductProblem& problem, const Chunk& chunk,
   if (!weights.in_place(weight_codes(problem), chunk.columns, depth))
     layout.need(Scratch::weights, bytes_of(weights.gemm_type, columns * depth));
   const auto need_floats = [&](Scratch part, int64_t count) { layout.need(part, bytes_of(float32, count)); };
-  need_floats(Scratch::totals, rows * columns);
-  if (copies_column_scales) need_floats(Scratch::weight_scales, problem.n);
+  layout.need(Scratch::totals, bytes_of(totals_type, rows * round_up(columns, kRowStep)));
+  if (copies_column_scales || scaling == Scaling::rows_in_gemm)
+    need_floats(Scratch::weight_scales, round_up(problem.n, kRowStep));
+  if (scaling == Scaling::rows_in_gemm) need_floats(Scratch::activation_scales, rows);
   if (scaling == Scaling::folded) layout.need(Scratch::extreme_flags, rows + columns);
-  if (scaling == Scaling::by_blocks) need_floats(Scratch::block_sums, rows * columns);
+  if (scaling == Scaling::by_blocks && !few_rows) need_floats(Scratch::block_sums, rows * columns);
   if (scaling == Scaling::in_gemm) {
     const int64_t blocks = ceil_div(problem.k, kBlockSide);
     need_floats(Scratch::activation_scales, rows * blocks);

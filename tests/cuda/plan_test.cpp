@@ -15,7 +15,7 @@ using qfuse::cuda::Scaling;
 // Plans read no memory.
 alignas(16) const std::array<std::byte, 32> kAnywhere{};
 
-qfuse::ProductProblem product_of(DataType x, DataType weight, const Dims& sizes = {8, 256, 128}, int64_t group = 0) {
+qfuse::ProductProblem product_of(DataType x, DataType weight, const Dims& sizes = {40, 256, 128}, int64_t group = 0) {
   qfuse::ProductProblem problem;
   problem.m = sizes[0];
   problem.k = sizes[1];
@@ -30,7 +30,7 @@ qfuse::ProductProblem product_of(DataType x, DataType weight, const Dims& sizes 
 TEST(GpuPlan, TakesInt8AndFp8WhereCublasLtDoes) {
   using enum DataType;
   const auto types = [](DataType x, DataType weight, int capability, int64_t group = 0) {
-    const ProductPlan plan(product_of(x, weight, {8, 256, 128}, group), capability);
+    const ProductPlan plan(product_of(x, weight, {40, 256, 128}, group), capability);
     return std::pair(plan.activations.gemm_type, plan.weights.gemm_type);
   };
   const std::pair decoded(bfloat16, bfloat16);
@@ -46,13 +46,26 @@ TEST(GpuPlan, TakesInt8AndFp8WhereCublasLtDoes) {
 
 TEST(GpuPlan, LeavesBlockScalesToCublasLtOnlyOnHopper) {
   const auto scaling = [](DataType type, int64_t group, int capability) {
-    return ProductPlan(product_of(type, type, {8, 256, 128}, group), capability).scaling;
+    return ProductPlan(product_of(type, type, {40, 256, 128}, group), capability).scaling;
   };
   EXPECT_EQ(scaling(DataType::e4m3, 0, 90), Scaling::none);
   EXPECT_EQ(scaling(DataType::e4m3, 128, 90), Scaling::in_gemm);
   EXPECT_EQ(scaling(DataType::hifloat8, 128, 90), Scaling::by_blocks);
   for (const int other : {80, 89, 100, 120}) EXPECT_EQ(scaling(DataType::e4m3, 128, other), Scaling::by_blocks);
   EXPECT_EQ(scaling(DataType::e2m1, 32, 90), Scaling::folded);
+}
+
+TEST(GpuPlan, LetsHopperScaleAndRoundAnFp8Product) {
+  using enum DataType;
+  auto problem = product_of(e4m3, e4m3);
+  const auto choice = [&](int capability) {
+    const ProductPlan plan(problem, capability, bfloat16);
+    return std::pair(plan.scaling, plan.totals_type);
+  };
+  EXPECT_EQ(choice(90), std::pair(Scaling::rows_in_gemm, bfloat16));
+  EXPECT_EQ(choice(89), std::pair(Scaling::none, float32));
+  problem.bias = {View(kAnywhere.data(), float32, {problem.n}), 1};
+  EXPECT_EQ(choice(90), std::pair(Scaling::none, float32)) << "a bias comes before the scales";
 }
 
 TEST(GpuPlan, CopiesOnlyWhatIsRaggedOrMisplaced) {
@@ -62,11 +75,11 @@ TEST(GpuPlan, CopiesOnlyWhatIsRaggedOrMisplaced) {
                      plan.weights.in_place(qfuse::cuda::weight_codes(problem), {0, problem.n}, plan.depth).has_value());
   };
   constexpr DataType kInt8 = DataType::int8;
-  EXPECT_EQ(in_place(product_of(kInt8, kInt8, {7, 48, 24})), std::pair(true, true));
-  EXPECT_EQ(in_place(product_of(kInt8, kInt8, {7, 48, 13})), std::pair(true, false));
-  EXPECT_EQ(in_place(product_of(kInt8, kInt8, {7, 40, 24})), std::pair(false, false));
-  EXPECT_EQ(in_place(product_of(DataType::e4m3, DataType::e4m3, {7, 48, 24}, 128)), std::pair(false, true));
-  EXPECT_EQ(in_place(product_of(DataType::e4m3, DataType::e4m3, {12, 48, 24}, 128)), std::pair(false, true));
+  EXPECT_EQ(in_place(product_of(kInt8, kInt8, {39, 48, 24})), std::pair(true, true));
+  EXPECT_EQ(in_place(product_of(kInt8, kInt8, {39, 48, 13})), std::pair(true, false));
+  EXPECT_EQ(in_place(product_of(kInt8, kInt8, {39, 40, 24})), std::pair(false, false));
+  EXPECT_EQ(in_place(product_of(DataType::e4m3, DataType::e4m3, {39, 48, 24}, 128)), std::pair(false, true));
+  EXPECT_EQ(in_place(product_of(DataType::e4m3, DataType::e4m3, {44, 48, 24}, 128)), std::pair(false, true));
   EXPECT_EQ(in_place(product_of(DataType::bfloat16, DataType::e4m3)), std::pair(true, false));
 
   auto problem = product_of(kInt8, kInt8);

@@ -37,7 +37,8 @@ struct Codec {
 
   // These three give what goes on the wire first, what goes on it after the sum, and the finished sum.
   [[nodiscard]] QFUSE_DEVICE Floats contribution(const Partial& partial, Place at) const {
-    const Floats y = partial.result(fp8() ? DataType::float32 : problem.type, at);
+    const DataType type = fp8() ? DataType::float32 : problem.type;
+    const Floats y = rounded_to(type, partial.result(type, at));
     return int8() ? y / load_columns(problem.partial_scales, at) : y;
   }
 

@@ -5,13 +5,18 @@
 
 #include "cuda/kernels/elements.h"
 #include "cuda/kernels/exchange.h"
-#include "cuda/kernels/norm.h"
+#include "cuda/kernels/few_rows.h"
+#include "cuda/kernels/rows.h"
 
 namespace qfuse::cuda {
 
-using Job = std::variant<NormJob<Place>, NormJob<AlignedPlace>, QuantizeJob, QuantizeTensorJob, DequantizeJob,
-                         OperandJob, ScalesJob, AddBlockJob, ExtremeScalesJob, EpilogueJob, EncodeJob, SumJob,
-                         DecodeJob, CopyJob, PackScalesJob, ReduceJob>;
+using Job = std::variant<NormJob, RowNormJob, QuantizeJob, RowQuantizeJob, QuantizeTensorJob, DequantizeJob, OperandJob,
+                         ScalesJob, AddBlockJob, ExtremeScalesJob, EpilogueJob, AlignedEpilogueJob, EncodeJob, SumJob,
+                         DecodeJob, CopyJob, PackScalesJob, ReduceJob, FewRowsJob<formats::Int8, formats::Int8, false>,
+                         FewRowsJob<formats::E4M3, formats::E4M3, false>,
+                         FewRowsJob<formats::E4M3, formats::E4M3, true>, FewRowsJob<formats::E2M1, formats::E2M1, true>,
+                         FewRowsJob<Brain, formats::E4M3, false>, FewRowsJob<Brain, formats::E2M1, true>,
+                         FewRowsJob<Brain, AnyFloat8, false>, FewRowsJob<Brain, AnyFloat8, true>>;
 
 template <typename Kind>
 constexpr int kMostThreads = kBlockThreads;

@@ -11,22 +11,33 @@ template <typename T>
 using Vector = std::array<T, kLanes>;
 using Bits = Vector<uint32_t>;
 
-template <typename Body, size_t... kLane>
-QFUSE_DEVICE void each_lane(const Body& body, std::index_sequence<kLane...> /*lanes*/) {
-  (body(static_cast<int>(kLane)), ...);
+template <typename Body, int... kIndex>
+QFUSE_DEVICE void unrolled(const Body& body, std::integer_sequence<int, kIndex...> /*indices*/) {
+  (body(kIndex), ...);
 }
 
-// Unrolled for certain, since a vector that is indexed at run time cannot stay in registers.
+// Calls body(i) for each i below kCount. Unrolled for certain, since an array that is indexed at run time cannot stay
+// in registers.
+template <int kCount, typename Body>
+QFUSE_DEVICE void unrolled(const Body& body) {
+  unrolled(body, std::make_integer_sequence<int, kCount>());
+}
+
+template <int kCount, typename Element>
+QFUSE_DEVICE auto array_of(const Element& element) {
+  std::array<decltype(element(0)), kCount> result;
+  unrolled<kCount>([&](int i) { result[i] = element(i); });
+  return result;
+}
+
 template <typename Body>
 QFUSE_DEVICE void each_lane(const Body& body) {
-  each_lane(body, std::make_index_sequence<kLanes>());
+  unrolled<kLanes>(body);
 }
 
 template <typename Lane>
 QFUSE_DEVICE auto vector_of(const Lane& lane) {
-  Vector<decltype(lane(0))> result;
-  each_lane([&](int i) { result[i] = lane(i); });
-  return result;
+  return array_of<kLanes>(lane);
 }
 
 constexpr int kWidestAccess = 16;
@@ -39,18 +50,27 @@ struct __attribute__((may_alias, aligned(kBits < kWidestAccess ? kBits : kWidest
 };
 
 template <int kBits>
-QFUSE_DEVICE Bits load_aligned(const std::byte* address) {
+QFUSE_DEVICE Bits unpacked(Stored<kBits> stored) {
   constexpr int kPerWord = Stored<kBits>::kPerWord;
-  const Stored<kBits> stored = *reinterpret_cast<const Stored<kBits>*>(address);
   return vector_of([&](int i) { return stored.words[i / kPerWord] >> (i % kPerWord * kBits) & ~0U >> (32 - kBits); });
 }
 
 template <int kBits>
-QFUSE_DEVICE void store_aligned(std::byte* address, const Bits& bits) {
+QFUSE_DEVICE Stored<kBits> packed(const Bits& bits) {
   constexpr int kPerWord = Stored<kBits>::kPerWord;
   Stored<kBits> stored{};
   each_lane([&](int i) { stored.words[i / kPerWord] |= bits[i] << (i % kPerWord * kBits); });
-  *reinterpret_cast<Stored<kBits>*>(address) = stored;
+  return stored;
+}
+
+template <int kBits>
+QFUSE_DEVICE Bits load_aligned(const std::byte* address) {
+  return unpacked(*reinterpret_cast<const Stored<kBits>*>(address));
+}
+
+template <int kBits>
+QFUSE_DEVICE void store_aligned(std::byte* address, const Bits& bits) {
+  *reinterpret_cast<Stored<kBits>*>(address) = packed<kBits>(bits);
 }
 
 // These two need no alignment.
@@ -77,8 +97,7 @@ QFUSE_DEVICE_RARELY void write_element(const Matrix& matrix, int64_t row, int64_
 
 template <int kBits>
 QFUSE_DEVICE std::byte* pitched_address(const Matrix& matrix, Place at) {
-  const int64_t offset = at.row * matrix.pitch() + at.column;
-  return matrix.data() + (kBits < 8 ? offset >> 1 : offset * (kBits / 8));
+  return matrix.pitched_at<kBits>(at.row, at.column);
 }
 
 // Null unless one access will do.
@@ -118,7 +137,15 @@ inline bool is_aligned(const Matrix& matrix) {
                      reinterpret_cast<uintptr_t>(matrix.data()) % kWidestAccess == 0);
 }
 
-// A whole vector of such a matrix. Code that knows this needs far fewer registers.
+bool are_aligned(const auto&... matrices) { return (is_aligned(matrices) && ...); }
+
+// True if its elements can be read one by one as this type. An absent matrix passes.
+inline bool has_whole_elements(const Matrix& matrix, DataType type) {
+  return !matrix || (matrix.type() == type && matrix.pitched() &&
+                     reinterpret_cast<uintptr_t>(matrix.data()) % bytes_of(type) == 0);
+}
+
+// A whole vector of a matrix for which is_aligned() holds. Code that knows this needs far fewer registers.
 struct AlignedPlace : Place {};
 
 template <int kBits>

@@ -1,4 +1,5 @@
-// Add + norm + quantize, a block for each row. docs/add_layer_norm_quant.md has the arithmetic.
+// Add + norm + quantize, a block for each row, in any layout and of any width. rows.h has a faster kernel for most.
+// docs/add_layer_norm_quant.md has the arithmetic.
 #pragma once
 
 #include <cmath>
@@ -8,19 +9,22 @@
 
 namespace qfuse::cuda {
 
-template <typename At>
-QFUSE_DEVICE Floats sum_of_inputs(const NormProblem& problem, At at) {
+// A copy in each pass would double this kernel's size, and it is the slowest to compile.
+QFUSE_DEVICE_RARELY Floats added(const NormProblem& problem, Place at) {
   const auto [x2, x1] = load_both(problem.x2, problem.x1 ? problem.x1 : problem.x2, at);
   const Floats x = problem.bias ? x2 + load(problem.bias, at) : x2;
   return problem.x1 ? x + x1 : x;
 }
 
-QFUSE_DEVICE Floats added(const NormProblem& problem, AlignedPlace at) { return sum_of_inputs(problem, at); }
-// A copy in each pass would double this kernel's size, and it is the slowest to compile.
-QFUSE_DEVICE_RARELY Floats added(const NormProblem& problem, Place at) { return sum_of_inputs(problem, at); }
+// As scale_bits, but for the vendor's int8 scale, which can differ from the quantizers' in its last bit.
+QFUSE_DEVICE uint32_t norm_scale_bits(const QuantizedMatrix& result, uint32_t largest) {
+  using namespace formats;
+  if (result.codes.type() == DataType::int8 && !result.scales.format.grouped() && largest < kFloat32Infinity)
+    return bits_of_float(float_of_bits(largest) * (1 / Int8::kLargest));
+  return scale_bits(result, largest);
+}
 
 // The passes over one row. A row that fits in the cache is read once; a longer one is added anew in each pass.
-template <typename At>
 class NormRow {
  public:
   QFUSE_DEVICE NormRow(const NormProblem& problem, int64_t row, bool cached)
@@ -41,19 +45,11 @@ class NormRow {
  private:
   static QFUSE_DEVICE Floats* cache() { return reinterpret_cast<Floats*>(shared_memory() + kSlotsBytes); }
   [[nodiscard]] QFUSE_DEVICE int64_t vectors() const { return ceil_div(problem_.width, kLanes); }
-  [[nodiscard]] QFUSE_DEVICE At place(int64_t index) const {
-    if constexpr (std::is_same_v<At, AlignedPlace>) {
-      return {{row_, index * kLanes, kLanes}};
-    } else {
-      return vector_in_row(row_, {0, problem_.width}, index);
-    }
+  [[nodiscard]] QFUSE_DEVICE Place place(int64_t index) const {
+    return vector_in_row(row_, {0, problem_.width}, index);
   }
 
-  static QFUSE_DEVICE double total(const Floats& v) {
-    return ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]));
-  }
-
-  [[nodiscard]] QFUSE_DEVICE Floats x_at(At at) const {
+  [[nodiscard]] QFUSE_DEVICE Floats x_at(Place at) const {
     return cached_ ? cache()[at.column / kLanes] : added(problem_, at);
   }
 
@@ -64,12 +60,12 @@ class NormRow {
       const Floats x = added(problem_, place(index));
       if (cached_) cache()[index] = x;
       if (cached_ && problem_.sum) store(problem_.sum, place(index), x);
-      return Sums{total(x)};
+      return Sums{total_of(x)};
     });
     const float origin = problem_.subtract_mean ? static_cast<float>(from_zero.values / count) : 0;
     const Sums from_origin = team_.sum(vectors(), [&](int64_t index) {
       const Floats gaps = within(place(index), x_at(place(index)) + splat(-origin));
-      return Sums{total(gaps), total(gaps * gaps)};
+      return Sums{total_of(gaps), total_of(gaps * gaps)};
     });
     const double gap = problem_.subtract_mean ? from_origin.values / count : 0;
     const double variance = from_origin.squares / count - gap * gap;
@@ -79,7 +75,7 @@ class NormRow {
     shift_ = static_cast<float>((mean_ - (origin + gap)) * factor);
   }
 
-  [[nodiscard]] QFUSE_DEVICE Floats normalized(At at) const {
+  [[nodiscard]] QFUSE_DEVICE Floats normalized(Place at) const {
     const Floats x = x_at(at);
     const Floats gamma = load_columns(problem_.gamma, at);
     const Floats beta = problem_.beta ? load_columns(problem_.beta, at) : Floats{};
@@ -88,7 +84,7 @@ class NormRow {
 
   QFUSE_DEVICE void quantize_statically(const NormOutput& output) const {
     team_.each(vectors(), [&](int64_t index) {
-      const At at = place(index);
+      const Place at = place(index);
       const Floats y = normalized(at);
       const Floats scales = load_columns(output.scales, at);
       Floats values = output.quantization == Quantization::static_divide ? y / scales : y * scales;
@@ -99,18 +95,12 @@ class NormRow {
 
   QFUSE_DEVICE void quantize_dynamically(const NormOutput& output) const {
     const QuantizedMatrix& result = output.result;
-    const auto smoothed = [&](Place any) {
-      const At at{any};
+    const auto smoothed = [&](Place at) {
       const Floats y = normalized(at);
       return output.scales ? y * load_columns(output.scales, at) : y;
     };
     quantize_rows(result, {{row_, row_ + 1}, {0, problem_.width}}, row_, team_, smoothed, [&](uint32_t largest) {
-      using namespace formats;
-      if (problem_.width == 0) return kFloat32Sign | kFloat32Infinity;
-      // The vendor's scale, which can differ from the quantizers' in its last bit.
-      if (result.codes.type() == DataType::int8 && !result.scales.format.grouped() && largest < kFloat32Infinity)
-        return bits_of_float(float_of_bits(largest) * (1 / Int8::kLargest));
-      return scale_bits(result, largest);
+      return problem_.width == 0 ? formats::kFloat32Sign | formats::kFloat32Infinity : norm_scale_bits(result, largest);
     });
   }
 
@@ -123,7 +113,6 @@ class NormRow {
   float shift_ = 0;  // makes up for the rounding of the mean
 };
 
-template <typename At>
 struct NormJob {
   // In fp32 this stays below the 48 KiB of shared memory that a block gets without asking.
   static constexpr int64_t kCacheVectors = 1280;
@@ -136,20 +125,7 @@ struct NormJob {
   }
   [[nodiscard]] constexpr int64_t shared_bytes() const { return kSlotsBytes + cached_vectors() * sizeof(Floats); }
 
-  QFUSE_DEVICE void run(int64_t block) const {
-    NormRow<At>(problem, block, std::is_same_v<At, AlignedPlace> || cached_vectors() > 0).run();
-  }
+  QFUSE_DEVICE void run(int64_t block) const { NormRow(problem, block, cached_vectors() > 0).run(); }
 };
-
-// The usual case, which NormJob<AlignedPlace> can take.
-inline bool is_aligned_and_cached(const NormProblem& problem) {
-  const auto aligned = [](const auto&... matrices) { return (is_aligned(matrices) && ...); };
-  const auto aligned_output = [&](const NormOutput& output) {
-    return aligned(output.scales, output.zero_points, output.result.codes);
-  };
-  return problem.width % kLanes == 0 && NormJob<Place>{problem}.cached_vectors() > 0 &&
-         aligned(problem.x1, problem.x2, problem.bias, problem.gamma, problem.beta, problem.sum) &&
-         std::ranges::all_of(problem.outputs, aligned_output);
-}
 
 }  // namespace qfuse::cuda

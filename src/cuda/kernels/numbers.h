@@ -11,36 +11,95 @@ namespace qfuse::cuda {
 
 using Floats = Vector<float>;
 
-struct Half {
-  static QFUSE_DEVICE float decode(uint16_t code) { return float_of_half(code); }
-  static QFUSE_DEVICE uint16_t encode(float value) { return two_halves(value, 0); }
-};
-
+// The layer floats.
 struct Single {
+  static constexpr int kBits = 32;
   static constexpr float decode(uint32_t code) { return formats::float_of_bits(code); }
   static constexpr uint32_t encode(float value) { return formats::bits_of_float(value); }
 };
 
+struct Half {
+  static constexpr int kBits = 16;
+  static QFUSE_DEVICE float decode(uint16_t code) { return float_of_half(code); }
+  static QFUSE_DEVICE uint32_t encode_two(float low, float high) { return two_halves(low, high); }
+  static QFUSE_DEVICE uint16_t encode(float value) { return two_halves(value, 0); }
+};
+
+struct Brain {
+  static constexpr int kBits = 16;
+  static constexpr float decode(uint32_t code) { return formats::float_of_bits(code << 16); }
+  static QFUSE_DEVICE uint32_t encode_two(float low, float high) { return two_bfloats(low, high); }
+};
+
+// Returns `body(Format())`.
+template <typename Body>
+QFUSE_DEVICE auto with_layer_float(DataType type, const Body& body) {
+  if (type == DataType::bfloat16) return body(Brain());
+  if (type == DataType::float16) return body(Half());
+  return body(Single());
+}
+
+template <typename Format>
+constexpr int kStoredBits = formats::kBitsOf<Format>;
+template <typename Format>
+requires requires { Format::kBits; }
+constexpr int kStoredBits<Format> = Format::kBits;
+
 template <typename Format>
 QFUSE_DEVICE Floats decoded(const Bits& codes) {
-  return vector_of([&](int i) { return Format::decode(codes[i]); });
+  if constexpr (std::is_same_v<Format, formats::E4M3> && kHasFloat8) {
+    const auto pairs =
+        array_of<kLanes / 2>([&](int i) { return floats_of_e4m3(codes[2 * i] | codes[2 * i + 1] << 8); });
+    return vector_of([&](int i) { return pairs[i / 2][i % 2]; });
+  } else if constexpr (std::is_same_v<Format, formats::E5M2>) {
+    return vector_of([&](int i) { return float_of_half(codes[i] << 8); });
+  } else {
+    return vector_of([&](int i) { return Format::decode(codes[i]); });
+  }
+}
+
+template <typename Format>
+QFUSE_DEVICE Floats values_in(Stored<kStoredBits<Format>> stored) {
+  if constexpr (std::is_same_v<Format, Brain>) {
+    const auto pairs = array_of<kLanes / 2>([&](int i) { return floats_of_bfloats(stored.words[i]); });
+    return vector_of([&](int i) { return pairs[i / 2][i % 2]; });
+  } else {
+    return decoded<Format>(unpacked(stored));
+  }
+}
+
+// With the hardware's conversion where there is one. That for E5M2 saturates an infinity, but no kernel has one to
+// encode: it makes its scale NaN.
+template <typename Format>
+QFUSE_DEVICE Stored<kStoredBits<Format>> stored_as(const Floats& v) {
+  constexpr bool kE4m3 = std::is_same_v<Format, formats::E4M3>;
+  if constexpr (kStoredBits<Format> == 16) {
+    return {array_of<4>([&](int i) { return Format::encode_two(v[2 * i], v[2 * i + 1]); })};
+  } else if constexpr (std::is_same_v<Format, formats::Int8>) {
+    return {four_int8(v[0], v[1], v[2], v[3]), four_int8(v[4], v[5], v[6], v[7])};
+  } else if constexpr (kHasFloat8 && (kE4m3 || std::is_same_v<Format, formats::E5M2>)) {
+    const auto two = [&](int i) -> uint32_t { return kE4m3 ? two_e4m3(v[i], v[i + 1]) : two_e5m2(v[i], v[i + 1]); };
+    return {two(0) | two(2) << 16, two(4) | two(6) << 16};
+  } else {
+    return packed<kStoredBits<Format>>(vector_of([&](int i) -> uint32_t { return Format::encode(v[i]); }));
+  }
 }
 
 template <typename Format>
 QFUSE_DEVICE Bits encoded(const Floats& values) {
-  return vector_of([&](int i) -> uint32_t { return Format::encode(values[i]); });
+  return unpacked(stored_as<Format>(values));
 }
 
 // These two are for fp16 and bf16.
 QFUSE_DEVICE Floats decode_halves(DataType type, const Bits& codes) {
-  return type == DataType::float16 ? decoded<Half>(codes) : decoded<formats::BFloat16>(codes);
+  return type == DataType::float16 ? decoded<Half>(codes) : decoded<Brain>(codes);
 }
 
 QFUSE_DEVICE Bits encode_halves(DataType type, const Floats& values) {
-  return type == DataType::float16 ? encoded<Half>(values) : encoded<formats::BFloat16>(values);
+  return type == DataType::float16 ? encoded<Half>(values) : encoded<Brain>(values);
 }
 
-// These five are for the layer floats.
+// These are for the layer floats.
 QFUSE_DEVICE Floats rounded_to(DataType type, const Floats& values) {
   return type == DataType::float32 ? values : decode_halves(type, encode_halves(type, values));
 }
@@ -52,16 +111,20 @@ QFUSE_DEVICE Floats load(const Matrix& matrix, At at) {
 }
 
 // For two matrices of one type. No branch lies between the loads, so their waits overlap.
-template <typename At>
-QFUSE_DEVICE std::array<Floats, 2> load_both(const Matrix& a, const Matrix& b, At at) {
+QFUSE_DEVICE std::array<Floats, 2> load_both(const Matrix& a, const Matrix& b, Place at) {
   if (a.type() == DataType::float32)
     return {decoded<Single>(load_bits<32>(a, at)), decoded<Single>(load_bits<32>(b, at))};
   const std::array<Bits, 2> codes{load_bits<16>(a, at), load_bits<16>(b, at)};
   return {decode_halves(a.type(), codes[0]), decode_halves(a.type(), codes[1])};
 }
 
-template <typename At>
-QFUSE_DEVICE void store(const Matrix& matrix, At at, const Floats& values) {
+QFUSE_DEVICE void store(const Matrix& matrix, AlignedPlace at, const Floats& values) {
+  with_layer_float(matrix.type(), [&]<typename Format>(Format) {
+    *reinterpret_cast<Stored<Format::kBits>*>(pitched_address<Format::kBits>(matrix, at)) = stored_as<Format>(values);
+  });
+}
+
+QFUSE_DEVICE void store(const Matrix& matrix, Place at, const Floats& values) {
   if (matrix.type() == DataType::float32) return store_bits<32>(matrix, at, encoded<Single>(values));
   store_bits<16>(matrix, at, encode_halves(matrix.type(), values));
 }
@@ -123,6 +186,10 @@ QFUSE_DEVICE Floats operator/(const Floats& a, const Floats& b) {
 
 QFUSE_DEVICE Floats splat(float value) {
   return vector_of([&](int /*i*/) { return value; });
+}
+
+QFUSE_DEVICE float total_of(const Floats& v) {
+  return ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]));
 }
 
 // With 0 in the lanes past the end.

@@ -12,9 +12,15 @@ struct Operand {
   GroupScales groups;
 
   [[nodiscard]] QFUSE_DEVICE Floats unscaled(Place at) const {
-    if (codes.type() == DataType::bfloat16) return decoded<formats::BFloat16>(load_bits<16>(codes, at));
+    if (codes.type() == DataType::bfloat16) return decoded<Brain>(load_bits<16>(codes, at));
     return decode_codes(codes.type(), load_codes(codes, at));
   }
+};
+
+struct Operands {
+  Operand activations;
+  Operand weights;
+  int64_t k;
 };
 
 // Copies some rows of an operand and pads them with zeros, as they are or decoded to bf16.
@@ -45,7 +51,7 @@ struct OperandJob {
     if (copy.type() != DataType::bfloat16) return store_codes(copy, to, load_codes(source.codes, from));
     Floats values = source.unscaled(from);
     if (extreme_rows != nullptr && inside) values = within(from, scaled(values, from));
-    store_bits<16>(copy, to, encoded<formats::BFloat16>(values));
+    store_bits<16>(copy, to, encoded<Brain>(values));
   }
 
   [[nodiscard]] QFUSE_DEVICE Floats scaled(const Floats& codes, Place at) const {
@@ -58,7 +64,7 @@ struct OperandJob {
   }
 };
 
-// Scales as fp32, at any strides. Those of rows or groups past the ends are 0.
+// Scales as fp32, at any strides. Those of rows or groups past the ends are 0, and without a source the rest are 1.
 struct ScalesJob {
   GroupScales source;
   Range rows;  // of the codes
@@ -74,15 +80,19 @@ struct ScalesJob {
     each_item(copy_rows * copy_columns, block, [&](int64_t index) {
       const int64_t group = index % copy_columns;
       const int64_t row = rows.begin + index / copy_columns * rows_per_scale;
-      const float scale = row < rows.end && group < groups ? read_scale(source.values, source.block_of(row), group) : 0;
+      const bool inside = row < rows.end && group < groups;
+      const float scale = !inside ? 0 : source ? read_scale(source.values, source.block_of(row), group) : 1;
       write_element(copy, index / copy_columns, group, formats::bits_of_float(scale));
     });
   }
 };
 
 // In a matrix that holds only this chunk.
-constexpr Place inside_of(const Chunk& chunk, Place at) {
-  return {at.row - chunk.rows.begin, at.column - chunk.columns.begin, at.count};
+template <typename At>
+constexpr At inside_of(const Chunk& chunk, At at) {
+  at.row -= chunk.rows.begin;
+  at.column -= chunk.columns.begin;
+  return at;
 }
 
 // Adds the scaled sums of one block along k to the totals.
@@ -106,13 +116,30 @@ struct AddBlockJob {
   }
 };
 
-// Computes anew, slowly, the totals that an extreme row of either side feeds. A float times two powers of two is exact
-// in a double, so each MX group's term is right wherever fp32 can hold it.
+// One total of an MX product, slowly. A float times two powers of two is exact in a double, so each group's term is
+// right wherever fp32 can hold it.
+QFUSE_DEVICE_RARELY float exact_mx_total(const Operands& operands, int64_t row, int64_t column) {
+  const auto& [activations, weights, k] = operands;
+  float result = 0;
+  for (int64_t index = 0; index * kMxDepth < k; ++index) {
+    const Range group = Range{0, k}.slice(index, kMxDepth);
+    float sum = 0;
+    QFUSE_ROLLED
+    for (int64_t vector = 0; vector * kLanes < group.size(); ++vector) {
+      const Floats products = activations.unscaled(vector_in_row(row, group, vector)) *
+                              weights.unscaled(vector_in_row(column, group, vector));
+      each_lane([&](int i) { sum += products[i]; });
+    }
+    result += static_cast<float>(static_cast<double>(sum) * scale_of(activations.groups, row, group.begin) *
+                                 scale_of(weights.groups, column, group.begin));
+  }
+  return result;
+}
+
+// Computes anew the totals that an extreme row of either side feeds.
 struct ExtremeScalesJob {
-  Operand activations;
-  Operand weights;
+  Operands operands;
   Chunk chunk;
-  int64_t k;
   const uint8_t* extreme_rows;
   const uint8_t* extreme_columns;
   Matrix totals;
@@ -124,25 +151,10 @@ struct ExtremeScalesJob {
       const Place local = inside_of(chunk, at);
       for (int lane = 0; lane < at.count; ++lane) {
         if (extreme_rows[local.row] == 0 && extreme_columns[local.column + lane] == 0) continue;
-        write_element(totals, local.row, local.column + lane, formats::bits_of_float(total(at.row, at.column + lane)));
+        write_element(totals, local.row, local.column + lane,
+                      formats::bits_of_float(exact_mx_total(operands, at.row, at.column + lane)));
       }
     });
-  }
-
-  [[nodiscard]] QFUSE_DEVICE float total(int64_t row, int64_t column) const {
-    float result = 0;
-    for (int64_t index = 0; index * kMxDepth < k; ++index) {
-      const Range group = Range{0, k}.slice(index, kMxDepth);
-      float sum = 0;
-      for (int64_t vector = 0; vector * kLanes < group.size(); ++vector) {
-        const Floats products = activations.unscaled(vector_in_row(row, group, vector)) *
-                                weights.unscaled(vector_in_row(column, group, vector));
-        each_lane([&](int i) { sum += products[i]; });
-      }
-      result += static_cast<float>(static_cast<double>(sum) * scale_of(activations.groups, row, group.begin) *
-                                   scale_of(weights.groups, column, group.begin));
-    }
-    return result;
   }
 };
 

@@ -21,43 +21,47 @@ constexpr int kSlotBytes = 256;
 constexpr int kSlotsBytes = 4 * kSlotBytes;
 
 // For a whole warp, whose threads all get the same sum.
-template <typename T>
+template <int kDistance = kWarpThreads / 2, typename T>
 QFUSE_DEVICE T sum_in_warp(T own) {
-  for (int distance = kWarpThreads / 2; distance > 0; distance /= 2) {
-    auto words = std::bit_cast<std::array<uint32_t, sizeof(T) / 4>>(own);
-    for (uint32_t& word : words) word = shuffled(word, distance);
-    own = own + std::bit_cast<T>(words);
-  }
+  auto words = std::bit_cast<std::array<float, sizeof(T) / 4>>(own);
+  for (float& word : words) word = shuffled<kDistance>(word);
+  own = own + std::bit_cast<T>(words);
+  if constexpr (kDistance > 1) own = sum_in_warp<kDistance / 2>(own);
   return own;
 }
 
-// Combines a value from each warp, for all of the block's threads. The slot is in use until the next barrier.
-template <typename T, typename Combine>
-QFUSE_DEVICE T across_warps(int slot, T of_warp, const Combine& combine) {
+// Leaves each warp's value in a slot, for all of the block's threads. The slot is in use until the next barrier.
+template <typename T>
+QFUSE_DEVICE const T* of_each_warp(int slot, T of_warp) {
   T* const values = reinterpret_cast<T*>(shared_memory() + slot * kSlotBytes);
   if (thread_index() % kWarpThreads == 0) values[thread_index() / kWarpThreads] = of_warp;
   barrier();
-  T total = values[0];
-  QFUSE_ROLLED
-  for (uint32_t warp = 1; warp < block_threads() / kWarpThreads; ++warp) total = combine(total, values[warp]);
-  return total;
+  return values;
 }
 
 template <typename T>
 QFUSE_DEVICE T sum_in_block(int slot, T own) {
-  return across_warps(slot, sum_in_warp(own), [](T a, T b) { return a + b; });
+  const T* const values = of_each_warp(slot, sum_in_warp(own));
+  T total = values[0];
+  QFUSE_ROLLED
+  for (uint32_t warp = 1; warp < block_threads() / kWarpThreads; ++warp) total = total + values[warp];
+  return total;
 }
 
 QFUSE_DEVICE uint32_t largest_in_block(int slot, uint32_t own) {
-  return across_warps(slot, largest_in_warp(own, kWholeWarp), [](uint32_t a, uint32_t b) { return a > b ? a : b; });
+  const uint32_t* const values = of_each_warp(slot, largest_in_warp(own, kWholeWarp));
+  return largest_in_warp(values[std::min(thread_index() % kWarpThreads, block_threads() / kWarpThreads - 1)],
+                         kWholeWarp);
 }
 
-struct Sums {
-  double values = 0;
-  double squares = 0;
+template <typename T>
+struct SumsOf {
+  T values = 0;
+  T squares = 0;
 
-  friend constexpr Sums operator+(Sums a, Sums b) { return {a.values + b.values, a.squares + b.squares}; }
+  friend constexpr SumsOf operator+(SumsOf a, SumsOf b) { return {a.values + b.values, a.squares + b.squares}; }
 };
+using Sums = SumsOf<double>;
 
 // The threads of a block, or a power of two of a warp's. All of them must make the same calls, each of which shares the
 // indices below `count` among them.

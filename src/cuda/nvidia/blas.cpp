@@ -32,6 +32,7 @@ cudaDataType cuda_type(DataType type) {
     case DataType::int32: return CUDA_R_32I;
     case DataType::e4m3: return CUDA_R_8F_E4M3;
     case DataType::e5m2: return CUDA_R_8F_E5M2;
+    case DataType::float16: return CUDA_R_16F;
     case DataType::bfloat16: return CUDA_R_16BF;
     case DataType::float32: return CUDA_R_32F;
     default: fail(ErrorCode::unavailable, "cuBLASLt has no product for ", type);
@@ -52,21 +53,24 @@ void set_attribute(const Operation& operation, cublasLtMatmulDescAttributes_t at
 }
 
 void point_to_scales(const Operation& operation, const Gemm& gemm) {
-  if (gemm.weight_scales == nullptr) return;
+  if (gemm.scales == Gemm::Scales::none) return;
   set_attribute(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, gemm.weight_scales);
   set_attribute(operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, gemm.activation_scales);
 }
 
 // The weights are A, transposed, and the activations B. Fast accumulation stays off, as it is by default.
 Operation operation_of(const Gemm& gemm) {
-  const bool integer = gemm.totals_type() == DataType::int32;
+  const bool integer = gemm.totals_type == DataType::int32;
   cublasLtMatmulDesc_t made = nullptr;
   check_blas(cublasLtMatmulDescCreate(&made, integer ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F,
                                       integer ? CUDA_R_32I : CUDA_R_32F),
              "cublasLtMatmulDescCreate");
   Operation operation(made);
   set_attribute(operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t{CUBLAS_OP_T});
-  if (gemm.weight_scales != nullptr) {
+  if (gemm.scales == Gemm::Scales::rows) {
+    for (const auto side : {CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE})
+      set_attribute(operation, side, int32_t{CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F});
+  } else if (gemm.scales == Gemm::Scales::blocks) {
     set_attribute(operation, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, int32_t{CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F});
     set_attribute(operation, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, int32_t{CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F});
   }
@@ -139,7 +143,7 @@ class Blas::Plan {
         operation_(operation_of(gemm)),
         a_(layout_of(gemm.weights, gemm.depth)),
         b_(layout_of(gemm.activations, gemm.depth)),
-        d_(layout_of({gemm.totals, gemm.totals_type(), gemm.activations.rows, gemm.weights.rows}, gemm.weights.rows)),
+        d_(layout_of({gemm.totals, gemm.totals_type, gemm.activations.rows, gemm.totals_pitch}, gemm.weights.rows)),
         choice_(choose(gemm)) {}
 
   [[nodiscard]] int64_t workspace_bytes() const { return static_cast<int64_t>(choice_.workspaceSize); }
@@ -147,7 +151,7 @@ class Blas::Plan {
   void run(const Gemm& gemm, std::byte* workspace, cudaStream_t stream) {
     point_to_scales(operation_, gemm);
     // Alpha and beta are int32 or fp32, in both of which 0 has the same bits.
-    const uint32_t one = gemm.totals_type() == DataType::int32 ? 1 : formats::bits_of_float(1);
+    const uint32_t one = gemm.totals_type == DataType::int32 ? 1 : formats::bits_of_float(1);
     const uint32_t zero = 0;
     check_blas(cublasLtMatmul(handle_, operation_.get(), &one, gemm.weights.data, a_.get(), gemm.activations.data,
                               b_.get(), &zero, gemm.totals, d_.get(), gemm.totals, d_.get(), &choice_.algo, workspace,
@@ -189,8 +193,11 @@ void Blas::multiply(const Gemm& gemm, cudaStream_t stream) {
   constexpr size_t kMostPlans = 4096;
   const auto number = [](auto choice) { return static_cast<int64_t>(choice); };
   const auto& [x, weights] = std::tie(gemm.activations, gemm.weights);
-  const Shape shape{number(x.type), x.rows,        x.pitch,    number(weights.type),
-                    weights.rows,   weights.pitch, gemm.depth, number(gemm.weight_scales != nullptr)};
+  const Shape shape{number(x.type),    x.rows,
+                    x.pitch,           number(weights.type),
+                    weights.rows,      weights.pitch,
+                    gemm.depth,        number(gemm.totals_type),
+                    gemm.totals_pitch, number(gemm.scales)};
   if (plans_.size() == kMostPlans) plans_.clear();
   std::unique_ptr<Plan>& plan = plans_[shape];
   if (!plan) plan = std::make_unique<Plan>(handle_.get(), gemm);

@@ -20,7 +20,12 @@ class NvidiaCalls : public testing::Test {
   NvidiaCalls() { fake_cuda = {}; }
 
   static Gemm gemm_of(DataType x, DataType weight) {
-    return {{nullptr, x, 8, 272}, {nullptr, weight, 24, 288}, 256, nullptr};
+    return {{nullptr, x, 8, 272},
+            {nullptr, weight, 24, 288},
+            256,
+            nullptr,
+            x == DataType::int8 ? DataType::int32 : DataType::float32,
+            24};
   }
 
   void use_everything_on(int gpu) {
@@ -88,12 +93,15 @@ TEST_F(NvidiaCalls, LetCublasLtSplitOnlyADepthOfWholeTiles) {
 
 TEST_F(NvidiaCalls, PlanEachShapeOnce) {
   const auto queue = driver.open_queue(0, std::nullopt);
-  std::vector<Gemm> gemms(6, gemm_of(DataType::e4m3, DataType::e4m3));
+  std::vector<Gemm> gemms(9, gemm_of(DataType::e4m3, DataType::e4m3));
   gemms[1].activations.type = DataType::e5m2;
   gemms[2].activations.rows += 1;
   gemms[3].weights.pitch += 16;
-  gemms[4].weights.rows += 8;
+  gemms[4].weights.rows -= 8;
   gemms[5].depth -= 16;
+  gemms[6].totals_type = DataType::bfloat16;
+  gemms[7].totals_pitch += 8;
+  gemms[8].scales = Gemm::Scales::rows;
   for (const Gemm& gemm : gemms) queue->multiply(gemm);
   const int objects = fake_cuda.live_objects;
   for (const Gemm& gemm : gemms) queue->multiply(gemm);
@@ -136,9 +144,10 @@ Facts facts_of(cublasLtMatrixLayout_t layout) {
           attribute_of<int64_t>(kGet, layout, CUBLASLT_MATRIX_LAYOUT_LD)};
 }
 
-TEST_F(NvidiaCalls, DescribeABlockScaledProductInTnForm) {
+TEST_F(NvidiaCalls, DescribeScaledProductsInTnForm) {
   const std::array<std::byte, 2> scales{};
   Gemm gemm = gemm_of(DataType::e5m2, DataType::e4m3);
+  gemm.scales = Gemm::Scales::blocks;
   gemm.activation_scales = &scales.front();
   gemm.weight_scales = &scales.back();
   int products = 0;
@@ -146,14 +155,17 @@ TEST_F(NvidiaCalls, DescribeABlockScaledProductInTnForm) {
     ++products;
     EXPECT_EQ(facts_of(a), (Facts{CUDA_R_8F_E4M3, 256, 24, 288}));
     EXPECT_EQ(facts_of(b), (Facts{CUDA_R_8F_E5M2, 256, 8, 272}));
-    EXPECT_EQ(facts_of(d), (Facts{CUDA_R_32F, 24, 8, 24}));
+    const bool blocks = gemm.scales == Gemm::Scales::blocks;
+    EXPECT_EQ(facts_of(d), (Facts{blocks ? CUDA_R_32F : CUDA_R_16BF, 24, 8, gemm.totals_pitch}));
+    constexpr auto kVector = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
     constexpr auto kGet = cublasLtMatmulDescGetAttribute;
     const auto choice = [&](auto attribute) { return attribute_of<int32_t>(kGet, operation, attribute); };
     const auto address = [&](auto attribute) { return attribute_of<const void*>(kGet, operation, attribute); };
     EXPECT_EQ(choice(CUBLASLT_MATMUL_DESC_TRANSA), CUBLAS_OP_T);
     EXPECT_EQ(choice(CUBLASLT_MATMUL_DESC_TRANSB), CUBLAS_OP_N);
-    EXPECT_EQ(choice(CUBLASLT_MATMUL_DESC_A_SCALE_MODE), CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F);
-    EXPECT_EQ(choice(CUBLASLT_MATMUL_DESC_B_SCALE_MODE), CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F);
+    EXPECT_EQ(choice(CUBLASLT_MATMUL_DESC_A_SCALE_MODE),
+              blocks ? CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F : kVector);
+    EXPECT_EQ(choice(CUBLASLT_MATMUL_DESC_B_SCALE_MODE), blocks ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F : kVector);
     EXPECT_EQ(address(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER), gemm.weight_scales);
     EXPECT_EQ(address(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER), gemm.activation_scales);
   };
@@ -161,7 +173,9 @@ TEST_F(NvidiaCalls, DescribeABlockScaledProductInTnForm) {
   queue->multiply(gemm);
   std::swap(gemm.activation_scales, gemm.weight_scales);
   queue->multiply(gemm);
-  EXPECT_EQ(products, 2);
+  std::tie(gemm.scales, gemm.totals_type, gemm.totals_pitch) = std::tuple(Gemm::Scales::rows, DataType::bfloat16, 40);
+  queue->multiply(gemm);
+  EXPECT_EQ(products, 3);
 }
 
 }  // namespace

@@ -31,12 +31,17 @@ void check_rules(const Gemm& gemm, int capability) {
   }
   expect(a != int8 || gemm.activations.rows <= 65536, "at most 65,536 columns of B in int8");
   expect(gemm.depth > 0 && gemm.depth % 16 == 0, "k in multiples of 16");
-  expect(aligned(gemm.totals) && gemm.weights.rows % 4 == 0, "aligned columns of the result");
-  expect((gemm.weight_scales == nullptr) == (gemm.activation_scales == nullptr), "block scales on both sides");
-  if (gemm.weight_scales == nullptr) return;
-  expect(fp8 && capability == 90, "FP8 and Hopper for block scales");
-  expect(gemm.activations.rows % 8 == 0, "the columns of B in multiples of 8 for block scales");
-  expect(aligned(gemm.weight_scales) && aligned(gemm.activation_scales), "aligned block scales");
+  const qfuse::DataType d = gemm.totals_type;
+  expect(a == int8 ? d == int32 : d == float32 || (fp8 && (d == float16 || d == bfloat16)), "another type of result");
+  expect(aligned(gemm.totals) && gemm.totals_pitch >= gemm.weights.rows &&
+             gemm.totals_pitch * reference::bit_count(d) % 128 == 0 &&
+             gemm.weights.rows * reference::bit_count(d) % 128 == 0,
+         "aligned columns of the result");
+  if (gemm.scales == Gemm::Scales::none) return;
+  expect(fp8 && capability == 90, "FP8 and Hopper for vectors or blocks of scales");
+  expect(aligned(gemm.weight_scales) && aligned(gemm.activation_scales), "aligned scales");
+  expect(gemm.scales == Gemm::Scales::rows || gemm.activations.rows % 8 == 0,
+         "the columns of B in multiples of 8 for block scales");
 }
 
 std::vector<double> values_of(const Lines& lines, int64_t depth) {
@@ -51,10 +56,12 @@ std::vector<double> values_of(const Lines& lines, int64_t depth) {
 }
 
 double block_scale(const Gemm& gemm, int64_t row, int64_t column, int64_t block) {
-  if (gemm.weight_scales == nullptr) return 1;
+  const auto* const of_rows = reinterpret_cast<const float*>(gemm.activation_scales);
+  const auto* const of_columns = reinterpret_cast<const float*>(gemm.weight_scales);
+  if (gemm.scales == Gemm::Scales::none) return 1;
+  if (gemm.scales == Gemm::Scales::rows) return double{of_rows[row]} * of_columns[column];
   const int64_t padded_blocks = 4 * parts_of(parts_of(gemm.depth, 128), 4);
-  const double of_row = reinterpret_cast<const float*>(gemm.activation_scales)[block * gemm.activations.rows + row];
-  return of_row * reinterpret_cast<const float*>(gemm.weight_scales)[column / 128 * padded_blocks + block];
+  return double{of_rows[block * gemm.activations.rows + row]} * of_columns[column / 128 * padded_blocks + block];
 }
 
 }  // namespace
@@ -73,11 +80,9 @@ void multiply_on_host(const Gemm& gemm, int capability) {
       total += std::inner_product(x, x + std::min<int64_t>(128, depth - first), &weights[column * depth + first], 0.0) *
                block_scale(gemm, row, column, first / 128);
     }
-    if (gemm.weights.type == int8) {
-      reinterpret_cast<int32_t*>(gemm.totals)[i] = static_cast<int32_t>(total);
-    } else {
-      reinterpret_cast<float*>(gemm.totals)[i] = static_cast<float>(total);
-    }
+    const int size = reference::bit_count(gemm.totals_type) / 8;
+    const uint64_t code = reference::code_of(gemm.totals_type, total);
+    std::memcpy(gemm.totals + (row * gemm.totals_pitch + column) * size, &code, size);
   }
 }
 

@@ -201,6 +201,7 @@ void define_conversions() {
     };
     return pair_of<bfloat16, 16>(half(16), half(0));
   });
+  define<float>("max.NaN.f32", alone, [](In x) { return std::isunordered(x.a, x.b) ? NAN : std::max(x.a, x.b); });
   define<float>("max.NaN.xorsign.abs.f32", alone, [](In x) {
     if (std::isunordered(x.a, x.b)) return from_bits<float>(0x7FFFFFFF);
     return std::copysign(std::max(std::abs(x.a), std::abs(x.b)), from_bits<float>(x.raw_a ^ x.raw_b));
