@@ -1,11 +1,17 @@
 // The descriptions come as the named tuples of qfuse/torch/_native_blocks.py, and are read by their fields' names.
 #include "decoder.h"
 
+#include <nanobind/stl/tuple.h>
+
+#include <cstring>
+#include <numeric>
+
 #include "contexts.h"
 #include "core/data_type.h"
 #include "core/hash.h"
 #include "gil.h"
 #include "qfuse/detail/decoder.h"
+#include "qfuse/linear.h"
 #include "ranks.h"
 #include "tensors.h"
 
@@ -117,6 +123,47 @@ void run_head(nb::handle x, nb::handle rest, nb::handle channels, nb::handle cha
   detail::run_head(*context, step);
 }
 
+// The embeddings of some tokens. This rank's table has the rows of its `share` of the ids, and keeps some channels in
+// floats. The ids are dense int64, and `result` is dense with a row for each.
+void run_embedding(nb::handle ids, nb::handle table, nb::handle channels, nb::handle channel_weights, nb::handle result,
+                   const nb::tuple& share, nb::handle comm) {
+  const auto [first, end, vocabulary] = nb::cast<std::tuple<int64_t, int64_t, int64_t>>(share);
+  const View given = view_of(ids, "ids");
+  const View large = view_of(channels, "channels");
+  const View weights = view_of(channel_weights, "channel_weights");
+  const View target = view_to_write(result, "result");
+  const int64_t width = target.shape.back();
+  const int64_t size = bytes_of(target.type);
+  const int64_t count = std::accumulate(given.shape.begin(), given.shape.end(), int64_t{1}, std::multiplies());
+  const std::span tokens(static_cast<const int64_t*>(given.data), count);
+  std::vector<int64_t> rows;
+  for (const int64_t id : tokens) {
+    if (id < 0 || id >= vocabulary) {
+      const auto [least, most] = std::ranges::minmax(tokens);
+      throw nb::index_error(("the token ids run from " + std::to_string(least) + " to " + std::to_string(most) +
+                             ", but may run from 0 to " + std::to_string(vocabulary - 1))
+                                .c_str());
+    }
+    rows.push_back(std::clamp(id, first, end - 1) - first);
+  }
+  const auto group = communicator_of(comm);
+  const auto context = context_for(result, target);
+  const auto& packed = nb::cast<const Packed&>(table);
+  const WithoutGil others_may_run;
+  dequantize(*context, packed, rows, View(target.data, target.type, {count, width}));
+  for (int64_t index = 0; index < count; ++index) {
+    std::byte* const row = static_cast<std::byte*>(target.data) + index * width * size;
+    for (int64_t channel = 0; channel < large.shape[0]; ++channel) {
+      const int64_t place = channel * weights.strides[0] + rows[index] * weights.strides[1];
+      std::memcpy(row + static_cast<const int64_t*>(large.data)[channel * large.strides[0]] * size,
+                  static_cast<const std::byte*>(weights.data) + place * size, size);
+    }
+    // Each rank adds zeros for the others' tokens.
+    if (rows[index] + first != tokens[index]) std::memset(row, 0, width * size);
+  }
+  if (group) all_reduce(*context, *group, target, target);
+}
+
 // Of the shapes, types and bytes of some tensors on the CPU, for ranks to compare. Ranks that were built differently
 // may get different ones, which only sends them on to a slower comparison.
 uint64_t fingerprint(nb::handle tensors) {
@@ -143,6 +190,7 @@ void define_decoder(nb::module_& module) {
   define(module, "make_decoder", make_decoder);
   define(module, "run_decoder", run_decoder);
   define(module, "run_head", run_head);
+  define(module, "run_embedding", run_embedding);
   define(module, "fingerprint", fingerprint);
 }
 

@@ -92,6 +92,16 @@ def own_rows(rows: int, rank: int, ranks: int, /) -> tuple[int, int]: ...
 def run_head(
     x: Any, rest: Any, channels: Any, channel_weights: Any, logits: Any, first: int, comm: Communicator | None, /
 ) -> None: ...
+def run_embedding(
+    ids: Any,
+    table: Packed,
+    channels: Any,
+    channel_weights: Any,
+    result: Any,
+    share: tuple[int, int, int],
+    comm: Communicator | None,
+    /,
+) -> None: ...
 def fingerprint(tensors: list[Any], /) -> int: ...
 def make_decoder(blocks: list[Any], final_norm: Any, like: Any, /) -> Decoder: ...
 def run_decoder(

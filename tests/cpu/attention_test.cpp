@@ -10,7 +10,7 @@
 namespace support {
 namespace {
 
-SUITE_ON_EACH_CPU(Attention);
+SUITE_ON_EACH_VECTOR_WIDTH(Attention);
 
 enum class Mask { causal, window, holes };
 

@@ -9,7 +9,7 @@
 namespace support {
 namespace {
 
-SUITE_ON_EACH_CPU(Codec);
+SUITE_ON_EACH_VECTOR_WIDTH(Codec);
 
 constexpr std::array kFloatTypes{DataType::float32, DataType::float16, DataType::bfloat16};
 constexpr std::array kExchanges{Exchange::plain, Exchange::int8, Exchange::fp8};

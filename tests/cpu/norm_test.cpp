@@ -9,7 +9,7 @@
 namespace support {
 namespace {
 
-SUITE_ON_EACH_CPU(Norm);
+SUITE_ON_EACH_VECTOR_WIDTH(Norm);
 
 using qfuse::Scheme;
 

@@ -8,7 +8,7 @@
 namespace support {
 namespace {
 
-SUITE_ON_EACH_CPU(Quantize);
+SUITE_ON_EACH_VECTOR_WIDTH(Quantize);
 
 std::vector<qfuse::Scheme> all_schemes() {
   using enum DataType;

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 import qfuse
 from qfuse import _native
+from qfuse._communicator import handle_of
 from qfuse._errors import Error
 from qfuse.torch import _ops
 from qfuse.torch._floats import FloatHooks, tensor_of
@@ -84,6 +85,12 @@ class VocabularyTable(QuantizedHead):
     def rows(self, ids: Tensor) -> Tensor:
         rest, share, large_weight = self.rest, self._share, tensor_of(self, "_large_weight")
         traced = _ops.is_traced()
+        if not traced and rest._recipe is not None and type(ids) is Tensor and ids.is_cpu and ids.dtype == torch.int64:
+            rows: Tensor = _native.empty_tensor(ids, (*ids.shape, self.in_features), large_weight.dtype)
+            comm = None if rest._split is None else handle_of(rest._comm)
+            table = rest._weight._handle
+            _native.run_embedding(ids.contiguous(), table, self._large, large_weight, rows, share[:3], comm)
+            return rows
         own = (_OWN_IDS if traced else _own_ids)(ids, share.start, share.stop, share.whole)
         if rest._recipe is None:
             rows = nn.functional.embedding(own, tensor_of(rest, "_float_weight"))

@@ -13,8 +13,8 @@ F32 polynomial(F32 x, const float (&coefficients)[kCount]) {
   return sum;
 }
 
-// Within about 1 ulp from -87 to 88. Below that it gives 0, and above it infinity. It keeps a NaN.
-inline F32 exponential(F32 x) {
+// Within about 1 ulp from -87 to 88.3. From 88.4 to 89 it gives infinity, and further out nonsense. It keeps a NaN.
+inline F32 exponential_in_range(F32 x) {
   // At this size a float's last bit is worth 1, so adding it leaves the nearest integer, plus the bias, in the low
   // bits.
   constexpr float kRounder = 0x1.8p23F + formats::kFloat32Bias;
@@ -28,11 +28,22 @@ inline F32 exponential(F32 x) {
   const F32 rounded = multiply_add(x, splat(kLog2OfE), splat(kRounder));
   const F32 power = rounded - kRounder;
   const F32 r = multiply_add(power, splat(-kLn2Low), multiply_add(power, splat(-kLn2High), x));
-  const F32 result = (multiply_add(r * r, polynomial(r, kCurve), r) + 1.0F) *
-                     as<F32>(as<U32>(rounded) << formats::kFloat32MantissaBits);
-  return x < -87.0F ? F32{} : x > 88.0F ? splat(__builtin_inff()) : result;
+  return (multiply_add(r * r, polynomial(r, kCurve), r) + 1.0F) *
+         as<F32>(as<U32>(rounded) << formats::kFloat32MantissaBits);
 }
 
-inline F32 silu(F32 x) { return x / (1.0F + exponential(-x)); }
+// Below -87 it gives 0, and above 88 infinity.
+inline F32 exponential(F32 x) {
+  return x < -87.0F ? F32{} : x > 88.0F ? splat(__builtin_inff()) : exponential_in_range(x);
+}
+
+// What silu divides by. As integers the floats of each sign order by size, which makes a quick clamp, but loses a NaN.
+inline F32 silu_divisor(F32 x) {
+  const auto bits = as<I32>(-x);
+  const auto top = as<I32>(splat(89.0F));
+  const auto below_top = as<U32>(bits < top ? bits : top);
+  const auto bottom = as<U32>(splat(-87.0F));
+  return 1.0F + exponential_in_range(as<F32>(below_top < bottom ? below_top : bottom));
+}
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

@@ -8,6 +8,10 @@
 
 namespace qfuse::cpu {
 
+// A row up to this long stays in the cache between its passes. A longer one is cut into such runs, and each pass reads
+// the inputs anew.
+constexpr int64_t kRowRun = 8192;
+
 struct RowTraffic {
   Traffic traffic{};
   bool wide_inputs = false;  // the upcoming runs have 32-bit elements, and else 16-bit ones
@@ -56,7 +60,7 @@ constexpr int64_t kSizesStep = 16;
 
 struct RowKernels {
   // These four return max|value|, which is not finite if some value is not. `factors` and `beta` are optional.
-  float (*largest)(Elements, int64_t count, RowTraffic);
+  float (*largest)(Elements, int64_t count);
   ByFloatType<float (*)(const std::byte* elements, const float* factors, int64_t count, float* values, RowTraffic)>
       load;
   float (*normalize)(const float* x, Normalization in_fp32, int64_t count, float* values, RowTraffic);

@@ -8,10 +8,6 @@
 
 namespace qfuse::cpu {
 
-// A row up to this long stays in the cache between its passes. A longer one is cut into such runs, and each pass reads
-// the inputs anew.
-constexpr int64_t kRowRun = 8192;
-
 using RowRun = ScratchArray<float, kRowRun, 5>;
 
 inline std::byte* bytes_in(RowRun& run) { return reinterpret_cast<std::byte*>(run.data()); }

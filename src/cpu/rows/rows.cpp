@@ -240,7 +240,7 @@ class RowPasses {
     if (reads_in_place(output)) {
       const Elements input = source_.in_place(columns);
       const bool measures = has_row_scales(output) && (!last_pass || source_.runs() == 1);
-      return {input, measures ? kernels_.rows.largest(input, columns.size(), {}) : 0};
+      return {input, measures ? kernels_.rows.largest(input, columns.size()) : 0};
     }
     const float* factors = nullptr;
     if (output.dynamic) {

@@ -10,7 +10,7 @@
 namespace qfuse::cpu {
 namespace {
 
-// With 128 rows, a patch then stays in the second-level cache between its passes.
+// With 128 rows, a patch stays in the caches between its passes, and its runs are long enough for memory.
 constexpr int64_t kPatchColumns = 4096;
 
 struct PatchScratch {
@@ -50,7 +50,7 @@ class PatchPasses {
         kernels_.rows.encode[codes.type()](
             {values, columns.size(), scratch_.scales.data(), dynamic_.offsets ? scratch_.offsets.data() : nullptr,
              log_sharing, true, false, CodeRounding::nearest, dense},
-            streams_.fetching_all(row + rows.size(), columns.begin, codes));
+            while_encoding(row, rows.size(), columns));
       });
     }
   }
@@ -70,13 +70,24 @@ class PatchPasses {
   }
 
  private:
+  // Encoding takes long enough to fetch both this patch's next rows, from a farther cache, and the next patch.
+  [[nodiscard]] RowTraffic while_encoding(int64_t row, int64_t patch_rows, Range columns) const {
+    RowTraffic traffic = streams_.fetching_all(row + 2, columns.begin, problem_.outputs[0].values);
+    if (traffic.traffic.upcoming[0] != nullptr && row + patch_rows < problem_.rows) {
+      traffic.traffic.upcoming[1] = problem_.input.at(row + patch_rows, columns.begin);
+      traffic.every_line = true;
+    }
+    return traffic;
+  }
+
   // A block's scale needs only its largest size, which is cheaper to find than each column's range.
   void quantize_blocks(int64_t block, Range rows, Range columns) {
     const int64_t count = ceil_div(columns.size(), kBlockSide);
     float* const sizes = scratch_.scales.data();
     std::fill_n(sizes, round_up(count, kSizesStep), 0.0F);
     for (int64_t row = rows.begin; row < rows.end; ++row)
-      kernels_.rows.widen_sizes(read(row, columns), columns.size(), kBlockSide, sizes, {});
+      kernels_.rows.widen_sizes(read(row, columns), columns.size(), kBlockSide, sizes,
+                                streams_.fetching_all(row + 2, columns.begin));
     sizes_to_scales(dynamic_, {sizes, static_cast<size_t>(count)});
     write_floats(kernels_, dynamic_.scales.values, block, dynamic_.scales.groups_of(columns), sizes);
     encode(rows, columns, std::countr_zero(static_cast<uint64_t>(kBlockSide)));

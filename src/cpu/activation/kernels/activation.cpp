@@ -7,6 +7,8 @@ namespace {
 
 F32 relu(F32 x) { return x < 0.0F ? F32{} : x; }
 
+F32 silu(F32 x) { return x / silu_divisor(x); }
+
 // (1 + tanh(u)) / 2 is the sigmoid of 2u, which cancels nothing where u is negative.
 F32 gelu_tanh(F32 x) {
   constexpr float kLinear = 1.5957691216057308F;  // 2 sqrt(2 / pi)

@@ -40,6 +40,10 @@ inline U32 high_halves(U32 first, U32 second) {
       _mm256_permute4x64_epi64(_mm256_packus_epi32(raw(first >> 16), raw(second >> 16)), _MM_SHUFFLE(3, 1, 2, 0)));
 }
 
+inline I32 multiply_pairs(I16 a, I16 b) { return as<I32>(_mm256_madd_epi16(raw(a), raw(b))); }
+inline I16 pack(I32 a, I32 b) { return as<I16>(_mm256_packs_epi32(raw(a), raw(b))); }
+inline Octets pack(I16 a, I16 b) { return as<Octets>(_mm256_packs_epi16(raw(a), raw(b))); }
+
 // Only the top needs a clamp: whatever is too low converts to the least int32, which packing saturates.
 inline __m256i round_below_128(F32 value) {
   return _mm256_cvtps_epi32(

@@ -35,6 +35,10 @@ inline U32 high_halves(U32 first, U32 second) {
   return as<U32>(_mm512_permutex2var_epi16(raw(first), raw(kOdd), raw(second)));
 }
 
+inline I32 multiply_pairs(I16 a, I16 b) { return as<I32>(_mm512_madd_epi16(raw(a), raw(b))); }
+inline I16 pack(I32 a, I32 b) { return as<I16>(_mm512_packs_epi32(raw(a), raw(b))); }
+inline Octets pack(I16 a, I16 b) { return as<Octets>(_mm512_packs_epi16(raw(a), raw(b))); }
+
 // Only the top needs a clamp: whatever is too low converts to the least int32, which narrowing saturates.
 inline __m512i round_below_128(F32 value) {
   return _mm512_cvtps_epi32(_mm512_maskz_min_ps(_mm512_cmp_ps_mask(value, value, _CMP_ORD_Q), value, splat(127.0F)));

@@ -40,6 +40,14 @@ inline U32 round_to_int8(const F32 (&values)[4]) {
 inline Bytes round_to_int8(F32 value) { return as<Bytes>(round_to_int8({value, value, value, value})[0]); }
 
 // Arm cores find streams of whole-line stores by themselves.
+inline I32 multiply_pairs(I16 a, I16 b) {
+  const auto left = as<int16x8_t>(a);
+  const auto right = as<int16x8_t>(b);
+  return as<I32>(vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right)));
+}
+inline I16 pack(I32 a, I32 b) { return as<I16>(vqmovn_high_s32(vqmovn_s32(as<int32x4_t>(a)), as<int32x4_t>(b))); }
+inline Octets pack(I16 a, I16 b) { return as<Octets>(vqmovn_high_s16(vqmovn_s16(as<int16x8_t>(a)), as<int16x8_t>(b))); }
+
 inline void store_past_caches(U32 value, void* place) { *static_cast<U32*>(place) = value; }
 inline void finish_stores_past_caches() {}
 

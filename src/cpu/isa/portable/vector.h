@@ -65,6 +65,27 @@ inline U32 high_halves(U32 first, U32 second) {
   return as<U32>(__builtin_shufflevector(as<U16>(first), as<U16>(second), 1, 3, 5, 7, 9, 11, 13, 15));
 }
 
+// Each lane is the sum of its two products.
+inline I32 multiply_pairs(I16 a, I16 b) {
+  I32 sums{};
+  for (int lane = 0; lane < kLanes; ++lane) sums[lane] = a[2 * lane] * b[2 * lane] + a[2 * lane + 1] * b[2 * lane + 1];
+  return sums;
+}
+
+// Narrows signed elements, which saturate. Each 128 bits of the result hold those of `a`, and then those of `b`.
+template <typename Wide>
+auto pack(Wide a, Wide b) {
+  constexpr bool kWords = sizeof(a[0]) == 4;
+  constexpr int kCount = kWords ? 4 : 8;
+  constexpr int kMost = kWords ? INT16_MAX : INT8_MAX;
+  std::conditional_t<kWords, I16, Octets> result{};
+  for (int i = 0; i < 2 * kCount; ++i) {
+    const int value = i < kCount ? a[i] : b[i - kCount];
+    result[i] = value > kMost ? kMost : value < -kMost - 1 ? -kMost - 1 : value;
+  }
+  return result;
+}
+
 // For aligned places that will not be read soon. Other threads may see such stores only once they are finished.
 inline void store_past_caches(U32 value, void* place) { *static_cast<U32*>(place) = value; }
 inline void finish_stores_past_caches() {}

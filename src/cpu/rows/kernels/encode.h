@@ -94,30 +94,37 @@ void encode_from(int64_t start, EncodeJob job, const RowTraffic& ahead) {
   });
 }
 
-// The code of |value|, in the low byte of a lane. Adding a float whose last place is the format's step there rounds the
-// size to whole steps, and that float's own low bits hold the code from which those count.
+// Adding a float whose last place is the format's step there rounds |value| to whole steps. The sum's lower half then
+// counts them, and its upper half has the exponent from which they count. This joins the two, as the code times
+// 2^kSpareBits plus a constant.
 template <typename Format>
-U32 size_codes(F32 value) {
-  constexpr int kDropped = Format::kDroppedBits;
-  const auto least = as<int32_t>(Format::kSmallestNormal);
-  const I32 size = lesser(magnitudes(value), as<I32>(splat(Format::kLargest)));
-  const I32 power = greater(size, I32{} + least) & static_cast<int32_t>(formats::kFloat32Infinity);
-  const I32 rounder = power + (power >> kDropped) + ((kDropped << formats::kFloat32MantissaBits) - (least >> kDropped));
-  return as<U32>(as<F32>(size) + as<F32>(rounder));
+constexpr int kSpareBits = Format::kDroppedBits - 16;
+
+template <typename Format>
+I32 shifted_code(F32 value) {
+  const I32 size = magnitudes(value);
+  const I32 power =
+      greater(size, as<I32>(splat(Format::kSmallestNormal))) & static_cast<int32_t>(formats::kFloat32Infinity);
+  const F32 sum = multiply_add(as<F32>(power), splat(static_cast<float>(1 << Format::kDroppedBits)), as<F32>(size));
+  return multiply_pairs(as<I16>(sum), as<I16>(splat(1U << 16 | 1U << kSpareBits<Format>)));
 }
 
-// For values that are not NaN. Each lane collects a byte from each vector, and those are then put in order.
+// For values that are not NaN.
 template <typename Format>
 U32 codes_of_step(const Step& step) {
   if constexpr (formats::kTypeOf<Format> == DataType::int8) {
     return round_to_int8(step);
   } else {
-    U32 codes = size_codes<Format>(step[0]) & 0xFF;
-    unrolled<3>([&](int part) { codes |= size_codes<Format>(step[part + 1]) << (8 * part + 8); });
-    codes &= ~formats::kFloat32Sign;
-    unrolled<4>([&](int part) { codes |= as<U32>(step[part]) >> (24 - 8 * part) & 0x80U << 8 * part; });
-    static constexpr uint8_t kByVector[16]{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-    const U32 words = shuffle_bytes(codes, repeat_128(kByVector));
+    constexpr int kZero = (formats::bits_of_float(Format::kSmallestNormal) >> Format::kDroppedBits) +
+                          (Format::kDroppedBits << Format::kMantissaBits);
+    // With this added, packing saturates at the largest code.
+    constexpr int kHeadroom = INT8_MAX - Format::kLargestCode;
+    const auto sizes = [&](int part) {
+      return (pack(shifted_code<Format>(step[part]), shifted_code<Format>(step[part + 1])) >>
+              kSpareBits<Format>)+(kHeadroom - kZero);
+    };
+    const Octets signs = pack(pack(as<I32>(step[0]), as<I32>(step[1])), pack(as<I32>(step[2]), as<I32>(step[3])));
+    const auto words = as<U32>((pack(sizes(0), sizes(2)) - kHeadroom) | (signs & 0x80));
     return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
       return __builtin_shufflevector(words, words, (kLane % (kLanes / 4) * 4 + kLane / (kLanes / 4))...);
     }
@@ -126,31 +133,33 @@ U32 codes_of_step(const Step& step) {
 }
 
 // Encodes a run's whole steps in a loop without choices, and returns how many elements those have. If some value was
-// not finite, it returns 0, and the run must be written again.
+// huge or not finite, it returns 0, and the run must be written again.
 template <typename Format, typename Values>
 [[gnu::flatten, gnu::noinline]] int64_t encode_steps(const EncodeJob job, const RowTraffic ahead, const Values values) {
   const int64_t count = job.count / (kStepVectors * kLanes) * (kStepVectors * kLanes);
   const Output output(job.codes, ahead.traffic.past_caches);
   F32 total{};
-  for (int64_t first = 0; first < count; first += kStepVectors * kLanes) {
-    Step step;
-    values(first, step);
+  in_two_stages(count, values, [&](int64_t first, const Step& step) {
     fetch_ahead(ahead, first);
-    total += (step[0] + step[1]) + (step[2] + step[3]);
+    total = multiply_add(step[0], step[1], multiply_add(step[2], step[3], total));
     output.put(codes_of_step<Format>(step), first);
-  }
+  });
   LargestMagnitude largest;
   largest.include(total);
   return largest.value() <= FLT_MAX ? count : 0;
 }
 
+using Reciprocals = float[kRowRun / kBlockSide];
+
 // Whether each step has one scale, whose reciprocal can stand in for the division.
-inline bool has_quick_scales(const EncodeJob& job) {
-  if (!kFusedMultiplyAdd || job.log_sharing < 6) return false;
-  bool quick = true;
-  for (int64_t index = 0; index <= (job.count - 1) >> job.log_sharing; ++index)
-    quick &= has_quick_quotients(job.scales[index]);
-  return quick;
+inline bool find_reciprocals(const EncodeJob& job, Reciprocals& reciprocals) {
+  if (!kFusedMultiplyAdd || job.log_sharing < 7) return false;
+  int slow = 0;
+  for (int64_t index = 0; index <= (job.count - 1) >> job.log_sharing; ++index) {
+    slow |= has_quick_quotients(job.scales[index]) ? 0 : 1;
+    reciprocals[index] = 1 / job.scales[index];
+  }
+  return slow == 0;
 }
 
 template <typename Format, DataType kType>
@@ -170,11 +179,12 @@ int64_t encode_usual_steps(const EncodeJob& job, const RowTraffic& ahead) {
   if (shift == 0) return each([=](F32 value, auto at) { return plus_offset(value * load_bits<F32>(scales, at), at); });
   if (job.offsets != nullptr) return 0;
   if (!job.divide) return each([=](F32 value, auto at) { return value * scales[at.first >> shift]; });
-  if (!has_quick_scales(job)) return 0;
+  Reciprocals found;
+  if (!find_reciprocals(job, found)) return 0;
   // Markstein's step gives the quotient's own bits. In this form it also keeps the sign of a zero.
-  return encode_steps<Format>(job, ahead, [=, values = job.values.data](int64_t first, Step& step) {
+  return encode_steps<Format>(job, ahead, [=, &found, values = job.values.data](int64_t first, Step& step) {
     const F32 scale = splat(scales[first >> shift]);
-    const F32 reciprocal = splat(1 / scales[first >> shift]);
+    const F32 reciprocal = splat(found[first >> shift]);
     read_step(
         [&](auto at) {
           const F32 value = load<kType>(values, at);

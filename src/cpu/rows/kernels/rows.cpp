@@ -47,20 +47,24 @@ auto with_normalized(const float* x, Normalization by, const auto& take) {
 }
 
 template <DataType kType>
-auto gated(const GateJob& given) {
-  return [job = given](auto at) {
-    const auto value_of = [&](const GateJob::Half& half) {
+auto gated(const GateJob& job) {
+  const auto values_of = [row_scale = job.row_scale](GateJob::Half half) {
+    return [=](auto at) {
       if constexpr (kType == DataType::int32) {
         const U32 sum =
             load_bits<U32>(half.elements, at) + (half.before == nullptr ? U32{} : load_bits<U32>(half.before, at));
-        const F32 value = to_float(as<I32>(sum)) * load_bits<F32>(half.column_scales, at) * job.row_scale;
+        const F32 value = to_float(as<I32>(sum)) * load_bits<F32>(half.column_scales, at) * row_scale;
         return half.after == nullptr ? value : value + load_bits<F32>(half.after, at);
       } else {
         return load<kType>(half.elements, at);
       }
     };
-    return silu(value_of(job.halves[0])) * value_of(job.halves[1]);
   };
+  const auto start = [first = values_of(job.halves[0])](auto at) { return silu_divisor(first(at)); };
+  const auto finish = [first = values_of(job.halves[0]), second = values_of(job.halves[1])](auto at, F32 divisor) {
+    return first(at) / divisor * second(at);
+  };
+  return Staged<decltype(start), decltype(finish)>{start, finish};
 }
 
 [[gnu::flatten]] float gate(const GateJob& job, float* values, RowTraffic ahead) {
@@ -163,13 +167,12 @@ struct Sizes {
   }
 };
 
-[[gnu::flatten]] float largest_of(Elements run, int64_t count, RowTraffic ahead) {
+[[gnu::flatten]] float largest_of(Elements run, int64_t count) {
   return with_float_type(run.type, [&]<DataType kType>() {
     using Of = Sizes<kType>;
     I32 sizes[kStepVectors * kLanes / Of::kInVector]{};
     int64_t first = 0;
     for (; first + kStepVectors * kLanes <= count; first += kStepVectors * kLanes) {
-      fetch_ahead(ahead, first);
       unrolled<kStepVectors * kLanes / Of::kInVector>([&](int part) {
         sizes[part] = Of::larger(sizes[part], Of::at(run.data + bytes_of(kType, first) + part * kVectorBytes));
       });
@@ -193,8 +196,10 @@ template <DataType kType, int64_t kDepth>
       std::memset(padded, 0, sizeof padded);
       batch = static_cast<std::byte*>(std::memcpy(padded, batch, bytes_of(kType, count - first)));
     }
-    for (int64_t step = first; step < first + kBatch && step < count; step += kStepVectors * kLanes)
-      fetch_ahead(ahead, step);
+    if (ahead.traffic.upcoming[0] != nullptr) {
+      for (int64_t step = first; step < first + kBatch && step < count; step += kStepVectors * kLanes)
+        fetch_ahead(ahead, step);
+    }
     const F32 found = Sizes<kType>::as_floats(Sizes<kType>::template of_groups<kLanes, kDepth>(batch));
     store_bits(greater(as<I32>(found), load_bits<I32>(sizes)), sizes);
   }
