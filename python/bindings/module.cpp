@@ -27,6 +27,8 @@ auto compute(Any array, const View& view, const Work& work) {
   return work(*context);
 }
 
+bool is_array(Any object) { return is_numpy_array(object) || is_torch_tensor(object); }
+
 nb::object codes_in(Any parts) { return nb::cast<nb::tuple>(parts)[0]; }
 
 std::optional<ExchangeScales> exchange_scales_of(Any partial, Any sum) {
@@ -207,6 +209,8 @@ NB_MODULE(_native, module) {
   define_decoder(module);
   define_executors(module);
 
+  define(module, "is_array", is_array);
+  define(module, "is_plain_tensor", is_plain_tensor);
   module.def("empty_numpy", empty_numpy);
   module.def("empty_tensor", empty_tensor);
   define(module, "mark_written", mark_written);

@@ -56,6 +56,16 @@ bool make_fx_is_tracing() {
 
 nb::handle tensor_class;
 
+// Reading a tensor's dtype takes a tenth of a small call, so the usual types are told by DLPack's description.
+DataType element_type(nb::handle tensor, nb::dlpack::dtype described, const char* name) {
+  static const nb::handle kDtype = PyUnicode_InternFromString("dtype");
+  if (described == nb::dtype<float>()) return DataType::float32;
+  if (described == nb::dlpack::dtype{static_cast<uint8_t>(nb::dlpack::dtype_code::Bfloat), 16, 1})
+    return DataType::bfloat16;
+  const nb::object dtype = tensor.attr(kDtype);
+  return type_of(dtype, dtype, name);
+}
+
 // Of a row-major tensor. None if a size is a tracer's symbol.
 nb::object dense_strides(const nb::tuple& shape) {
   const auto rank = static_cast<Py_ssize_t>(shape.size());
@@ -81,15 +91,15 @@ bool is_torch_tensor(nb::handle object) {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_class.ptr())) != 0;
 }
 
+bool is_plain_tensor(nb::handle object) { return is_torch_tensor(object) && object.type().is(tensor_class); }
+
 View view_of_torch(nb::handle tensor, const char* name) {
-  static const nb::handle kDtype = PyUnicode_InternFromString("dtype");
   static const nb::handle kIsNeg = PyUnicode_InternFromString("is_neg");
-  const nb::object dtype = tensor.attr(kDtype);
-  View view;
-  view.type = type_of(dtype, dtype, name);
   nb::dlpack::dltensor described;
   const bool dense = exchange_api(tensor, name).describe(tensor.ptr(), &described) == 0;
   if (!dense) PyErr_Clear();
+  View view;
+  view.type = element_type(tensor, dense ? described.dtype : nb::dlpack::dtype{}, name);
   const bool cuda = described.device.device_type == nb::device::cuda::value;
   if (!dense || (!cuda && described.device.device_type != nb::device::cpu::value) || !has_memory(tensor, described)) {
     refuse(name, " is a " + text_of(tensor.attr("layout")) + " tensor on " + text_of(tensor.attr("device")) +
@@ -111,7 +121,7 @@ nb::object empty_tensor(nb::handle like, const nb::tuple& shape, nb::handle dtyp
   // What torch.compile's programs allocate with. It skips the dispatcher, and takes a fifth of new_empty's time.
   static const nb::handle kAllocate =
       nb::object(torch_function("_dynamo").attr("guards").attr("_empty_strided_cpu")).release();
-  if (is_torch_tensor(like) && like.type().is(tensor_class) && like.attr(kIsCpu).ptr() == Py_True) {
+  if (is_plain_tensor(like) && like.attr(kIsCpu).ptr() == Py_True) {
     const nb::object strides = dense_strides(shape);
     if (!strides.is_none()) return kAllocate(shape, strides, dtype);
   }

@@ -7,6 +7,8 @@
 namespace qfuse::python {
 
 bool is_torch_tensor(nb::handle object);
+// Not of a subclass, as those of tracers are.
+bool is_plain_tensor(nb::handle object);
 
 View view_of_torch(nb::handle tensor, const char* name);
 

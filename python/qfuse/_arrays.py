@@ -9,7 +9,7 @@ import ml_dtypes  # noqa: F401  (gives NumPy the names of the small float types)
 import numpy as np
 
 from qfuse._errors import ArgumentError, wrong_kind
-from qfuse._native import empty_numpy, empty_tensor
+from qfuse._native import empty_numpy, empty_tensor, is_array
 
 Array: TypeAlias = Any
 """A NumPy array or a PyTorch tensor."""
@@ -17,12 +17,8 @@ Array: TypeAlias = Any
 _FLOATS = ("float32", "float16", "bfloat16")
 
 
-def _tensor_class() -> Any:
-    return getattr(sys.modules.get("torch"), "Tensor", np.ndarray)
-
-
 def shape_of(array: Array, name: str) -> tuple[int, ...]:
-    if not isinstance(array, np.ndarray) and not isinstance(array, _tensor_class()):
+    if not is_array(array):
         raise wrong_kind(name, array, "a NumPy array or a PyTorch tensor")
     shape: tuple[int, ...] = tuple(array.shape)
     return shape

@@ -12,7 +12,7 @@ import numpy as np
 from qfuse import _native
 from qfuse._arrays import Array, empty, float_type_name, shape_of, type_name
 from qfuse._errors import ArgumentError, flag
-from qfuse._native import empty_numpy, empty_tensor
+from qfuse._native import empty_numpy, empty_tensor, is_plain_tensor
 from qfuse._schemes import CODE_TYPE_OF_ARRAY, Form, form_of, weight_form
 
 
@@ -196,7 +196,7 @@ def _numpy_layout(shape: tuple[int, ...], dtype: object, name: str, form: Form) 
 
 @lru_cache(256)
 def _torch_layout(shape: tuple[int, ...], dtype: object, name: str, form: Form) -> tuple[Any, ...]:
-    codes, scales = _shapes(shape, name, form)
+    codes, scales = _shapes(tuple(shape), name, form)
     torch = sys.modules["torch"]
     return codes, scales, getattr(torch, form.codes_dtype), getattr(torch, form.scales_dtype), type_name(dtype)
 
@@ -206,10 +206,12 @@ def allocate(like: Array, name: str, form: Form) -> Quantized:
     if isinstance(like, np.ndarray):
         codes, scales, codes_dtype, scales_dtype, dtype = _numpy_layout(like.shape, like.dtype, name, form)
         return wrap(empty_numpy(codes, codes_dtype), empty_numpy(scales, scales_dtype), form, dtype)
-    shape = shape_of(like, name)
-    # A traced tensor's sizes may be symbols, which cannot be hashed.
-    layout = _torch_layout if type(like) is sys.modules["torch"].Tensor else _torch_layout.__wrapped__
-    codes, scales, codes_dtype, scales_dtype, dtype = layout(shape, like.dtype, name, form)
+    if is_plain_tensor(like):
+        layout = _torch_layout(like.shape, like.dtype, name, form)
+    else:
+        # A traced tensor's sizes may be symbols, which cannot be hashed.
+        layout = _torch_layout.__wrapped__(shape_of(like, name), like.dtype, name, form)
+    codes, scales, codes_dtype, scales_dtype, dtype = layout
     return wrap(empty_tensor(like, codes, codes_dtype), empty_tensor(like, scales, scales_dtype), form, dtype)
 
 

@@ -6,18 +6,18 @@ from qfuse import _native, _placement
 
 
 def info() -> dict[str, Any]:
-    """The version, kernels, threads, placement, transports and back ends, as `qfuse info` prints them.
+    """The version, instruction set, threads, transports, back ends, kernels and placement, as `qfuse info` prints.
 
     It loads neither MPI nor CUDA. Child processes try them instead, which can take a second.
     """
     return {
         "version": _native.version(),
         "instruction_set": _native.instruction_set(),
-        "matmul_kernels": dict(_native.matmul_kernels()),
         "threads": _native.threads(),
-        "placement": _placement.describe(),
         "transports": _native.transports(),
         "backends": _native.backends(),
+        "matmul_kernels": dict(_native.matmul_kernels()),
+        "placement": _placement.describe(),
     }
 
 

@@ -1,5 +1,6 @@
 import copy
 import pickle
+import os
 import subprocess
 import sys
 
@@ -165,11 +166,18 @@ def test_a_quantized_tensor_can_be_pickled_and_a_packed_one_copied():
     np.testing.assert_array_equal(qfuse.linear(Q, copy.deepcopy(Q.pack())), qfuse.linear(Q, Q))
 
 
+def test_info_shows_the_kernels_that_the_setting_leaves():
+    settings = os.environ | {"QFUSE_ISA": "portable+none"}
+    printed = subprocess.check_output([sys.executable, "-m", "qfuse", "info"], text=True, env=settings)
+    assert f"matmul kernels   portable for {', '.join(qfuse.SCHEMES)}\n" in printed
+
+
 def test_info_shows_the_thread_count_and_needs_no_pytorch():
     program = (
         "import sys, qfuse._cli; qfuse.set_threads(5); qfuse._cli.main(['info']); assert 'torch' not in sys.modules"
     )
     lines = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
-    assert [line.split()[0] for line in lines] == ["version", "instruction", "threads", "transports", "backends"]
+    names = ["version", "instruction", "threads", "transports", "backends", "matmul", "placement"]
+    assert [line.split()[0] for line in lines] == names
     assert lines[0].endswith(qfuse.__version__)
     assert lines[2].endswith(" 5")

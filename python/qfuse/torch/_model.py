@@ -14,6 +14,7 @@ from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
 from qfuse._errors import Error
 from qfuse.torch._blocks import FusedBlock
 from qfuse.torch._families import Family
+from qfuse.torch._floats import tensor_of
 from qfuse.torch._guards import Guarded
 from qfuse.torch._head import QuantizedHead
 from qfuse.torch._linear import ParallelLinear
@@ -21,6 +22,7 @@ from qfuse.torch._lockstep import Lockstep, SharedDraws, agree, digest_of, settl
 from qfuse.torch._native_blocks import generating
 from qfuse.torch._native_cache import forget
 from qfuse.torch._native_step import INPUTS, cache_in, call_natively, native_blocks
+from qfuse.torch._vocabulary import VocabularyTable
 
 
 def _refuse_to_save() -> NoReturn:
@@ -36,6 +38,15 @@ class ConvertedModel(Guarded):
         """Only `type(model)(config)` and `model.from_pretrained` come here, and they make a float model."""
         self.__class__ = self._float_class
         type(self).__init__(self, *arguments, **options)
+
+    @property
+    def device(self: Any) -> torch.device:
+        """`generate` asks for each token, and a loaded model's first parameter lies behind dozens of modules."""
+        head = self._modules.get("lm_head")
+        if isinstance(head, VocabularyTable):
+            return tensor_of(head, "_large_weight").device
+        device: torch.device = self._float_class.device.fget(self)
+        return device
 
     def save_pretrained(self, *arguments: Any, **options: Any) -> Any:
         """transformers would write the configuration before it asks for the weights."""

@@ -111,7 +111,7 @@ inline F32 from_int8(Bytes codes) { return to_float(as<I32>(widen(codes) << 24) 
 template <DataType kType, typename Lanes>
 [[gnu::always_inline]] inline F32 load(const void* run, Lanes at) {
   if constexpr (kType == DataType::float16) return from_float16(load_bits<Halves>(run, at));
-  if constexpr (kType == DataType::bfloat16) return as<F32>(widen(load_bits<Halves>(run, at)) << 16);
+  if constexpr (kType == DataType::bfloat16) return from_bfloat16(load_bits<Halves>(run, at));
   if constexpr (kType == DataType::float32) return load_bits<F32>(run, at);
 }
 

@@ -36,7 +36,9 @@ class Chooser {
   [[nodiscard]] int64_t tile_rows() const {
     constexpr int64_t kLeastSplitRows = 24;
     const int64_t step = kernel_.row_packers.interleaved;
-    const int64_t fitting = std::min(kMaxMc, tile_elements() / kColumnStep) / step * step;
+    // With a short k much of the time goes to handing on each row of a tile, so wider tiles win.
+    const int64_t most = shape_.k <= 1024 && packed() ? kMaxMc / 2 : kMaxMc;
+    const int64_t fitting = std::min(most, tile_elements() / kColumnStep) / step * step;
     const int64_t slices = std::min(ceil_div(threads_, column_steps()), ceil_div(shape_.m, kLeastSplitRows));
     return even_length(shape_.m, std::min(fitting, ceil_div(shape_.m, slices)), step);
   }

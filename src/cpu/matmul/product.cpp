@@ -42,6 +42,7 @@ struct ProductScratch {
   PanelScratch panel;
   ScratchArray<uint32_t, kColumns> bias;
   ScratchArray<float, kColumns> column_scales;
+  ScratchArray<float, kMaxMc> row_scales;
   ScratchArray<float, kMaxMc * kMaxNr> group_sums;
   Totals totals;
   Totals partners;
@@ -51,7 +52,11 @@ struct ProductScratch {
 class Product::Task {
  public:
   Task(const Product& product, const Blocking& blocking, const Worker& worker, Range rows, Poll poll)
-      : product_(product), blocking_(blocking), worker_(worker), rows_(rows), poll_(poll) {}
+      : product_(product), blocking_(blocking), worker_(worker), rows_(rows), poll_(poll) {
+    const Matrix& scales = product.parts_[0].row_scales;
+    for (int64_t row = rows.begin; row < rows.end; ++row)
+      scratch_.row_scales[row - rows.begin] = scales ? read_float(scales, activations_.source_of(row), 0) : 1;
+  }
 
   void run(Range columns, Sink sink) {
     for (Tile tile = tile_at(columns, blocking_.nc); !tile.columns.empty();) {
@@ -229,7 +234,7 @@ class Product::Task {
     }
     for (int64_t row = rows_.begin; row < rows_.end; ++row) {
       const int64_t at = (row - rows_.begin) * totals_stride_;
-      const float row_scale = part.row_scales ? read_float(part.row_scales, activations_.source_of(row), 0) : 1;
+      const float row_scale = scratch_.row_scales[row - rows_.begin];
       kernel_.rescale(totals + at, count, activations_.row_offset(row), scratch_.bias.data(),
                       scratch_.column_scales.data(), row_scale);
       take(row, at);

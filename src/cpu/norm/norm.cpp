@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "cpu/matmul/blocking.h"
 #include "cpu/norm/moments.h"
 #include "cpu/quantize/quantize.h"
 
@@ -134,6 +135,8 @@ class Passes {
                        output.result.codes.type() == DataType::int8 && output.result.codes.dense_rows() &&
                        !output.result.rotated;
     if (!usual || kernels_.add_and_round == nullptr) return;
+    // That loop leaves the fetching to the hardware, where the separate passes fetch the next row themselves.
+    if (size_ >= kLeastFetchedBytes && !this_processor().follows_streams) return;
     static constinit std::array<float, kRunLength> zeros{};
     if (!problem_.beta) by_.front().beta = reinterpret_cast<const std::byte*>(zeros.data());
     EarlierRows earlier{{}, nullptr, past_caches(output.result.codes), scratch_.t.data(), 1, 0};

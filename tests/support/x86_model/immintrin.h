@@ -271,6 +271,11 @@ inline __m512i _mm512_permutex2var_epi16(__m512i a, __m512i indices, __m512i b) 
 inline __m512i _mm512_permutexvar_epi16(__m512i indices, __m512i table) {
   return x86_model::permute<uint16_t>(table, indices, table);
 }
+inline __m512i _mm512_maskz_permutexvar_epi16(uint64_t kept, __m512i indices, __m512i table) {
+  return x86_model::permute<uint16_t>(table, indices, table, kept);
+}
+// The upper half is undefined, so it gets what nothing should read.
+inline __m512i _mm512_castsi256_si512(__m256i low) { return __m512i{low[0], low[1], low[2], low[3], -1, -1, -1, -1}; }
 inline __m512i _mm512_permutexvar_epi32(__m512i indices, __m512i table) {
   return x86_model::permute<uint32_t>(table, indices, table);
 }

@@ -32,6 +32,7 @@ inline Bytes narrow_to_bytes(U32 value) {
   return as<Bytes>(_mm_cvtsi128_si64(_mm_packus_epi16(halves, halves)));
 }
 
+inline F32 from_bfloat16(Halves codes) { return as<F32>(widen(codes) << 16); }
 inline F32 from_float16(Halves codes) { return _mm256_cvtph_ps(as<__m128i>(codes)); }
 inline Halves to_float16(F32 value) { return as<Halves>(_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT)); }
 

@@ -26,6 +26,12 @@ inline U32 widen(Bytes value) { return as<U32>(_mm512_cvtepu8_epi32(as<__m128i>(
 inline Halves narrow_to_halves(U32 value) { return as<Halves>(_mm512_cvtepi32_epi16(raw(value))); }
 inline Bytes narrow_to_bytes(U32 value) { return as<Bytes>(_mm512_cvtepi32_epi8(raw(value))); }
 
+// One shuffle takes the place of widening and shifting.
+inline F32 from_bfloat16(Halves codes) {
+  constexpr U32 kLane{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return as<F32>(
+      _mm512_maskz_permutexvar_epi16(0xAAAAAAAA, raw(kLane << 16), _mm512_castsi256_si512(as<__m256i>(codes))));
+}
 inline F32 from_float16(Halves codes) { return _mm512_cvtph_ps(as<__m256i>(codes)); }
 inline Halves to_float16(F32 value) { return as<Halves>(_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT)); }
 

@@ -23,6 +23,7 @@ inline U32 widen(Bytes value) { return widen(as<Halves>(vget_low_u16(vmovl_u8(vc
 inline Halves narrow_to_halves(U32 value) { return as<Halves>(vmovn_u32(as<uint32x4_t>(value))); }
 inline Bytes narrow_to_bytes(U32 value) { return as<Bytes>(shuffle_bytes(value, splat(0x0C080400U))[0]); }
 
+inline F32 from_bfloat16(Halves codes) { return as<F32>(widen(codes) << 16); }
 inline F32 from_float16(Halves codes) { return as<F32>(vcvt_f32_f16(as<float16x4_t>(codes))); }
 inline Halves to_float16(F32 value) { return as<Halves>(vcvt_f16_f32(as<float32x4_t>(value))); }
 

@@ -33,6 +33,7 @@ inline U32 widen(Bytes value) { return __builtin_convertvector(value, U32); }
 inline Halves narrow_to_halves(U32 value) { return __builtin_convertvector(value, Halves); }
 inline Bytes narrow_to_bytes(U32 value) { return __builtin_convertvector(value, Bytes); }
 
+inline F32 from_bfloat16(Halves codes) { return as<F32>(widen(codes) << 16); }
 inline F32 from_float16(Halves codes) {
   F32 result{};
   for (int lane = 0; lane < kLanes; ++lane) result[lane] = formats::Float16::decode(codes[lane]);

@@ -1,4 +1,5 @@
 // A PanelJob with so few rows that one tile holds them all, and has registers left to expand weights as they pass.
+// It also serves as the first tile of a larger job.
 #pragma once
 
 #include "cpu/matmul/kernels/panels.h"
@@ -10,6 +11,8 @@ namespace qfuse::cpu::QFUSE_TARGET {
 template <typename Dot, int kRows, bool kScaled>
 class FewRows {
  public:
+  // With kKeeps, which is for one segment, it leaves the operands in the job's spare memory, as [word][step][column].
+  template <bool kKeeps = false>
   [[gnu::flatten, gnu::noinline]] static void multiply_panel(const PanelJob& job, Prefetcher& shared_ahead) {
     constexpr int kVectors = kRows * kPanelVectors + 8 <= kRegisters ? kPanelVectors : 2;
     const Dot dot(*job.table);
@@ -19,7 +22,7 @@ class FewRows {
       for (int64_t column = 0; column < kNr; column += kVectors * kLanes) {
         const uint32_t* const panel = reinterpret_cast<const uint32_t*>(job.weights.start) +
                                       column / kLanes * stream_stride + first_word * kLanes;
-        multiply_segment<kVectors>(dot, segment, column, [&](int64_t word, int vector) {
+        multiply_segment<kVectors, kKeeps>(dot, segment, column, [&](int64_t word, int vector) {
           const uint32_t* const words = panel + vector * stream_stride + word * kLanes;
           __builtin_prefetch(words + kNearBytes / kWordBytes);
           if (vector * kVectorBytes % kCacheLine == 0) ahead.fetch();
@@ -32,7 +35,7 @@ class FewRows {
 
   // Follows a few lines along k, and fetches a little way ahead in each, or else in the lines that come next.
   [[gnu::flatten, gnu::noinline]] static void multiply_in_place(const PanelJob& job) {
-    constexpr int64_t kAheadBytes = 4 * kCacheLine;
+    constexpr int64_t kAheadBytes = 8 * kCacheLine;
     const Dot dot(*job.table);
     const int64_t stride = job.weights.stride;
     uint32_t* const words = job.spare;
@@ -44,7 +47,7 @@ class FewRows {
         transpose_words(lines + byte, stride, kLines, words_in<Dot>(segment.depth), words);
         const std::byte* const ahead =
             lines + byte + kAheadBytes + (byte + kAheadBytes < line_bytes ? 0 : kLines * stride - line_bytes);
-        multiply_segment<kLineVectors>(dot, segment, column, [&](uint64_t word, int vector) {
+        multiply_segment<kLineVectors, false>(dot, segment, column, [&](uint64_t word, int vector) {
           constexpr int kVectorsPerLine = kSegmentWords<Dot> / kLanes;
           const uint64_t index = word * kLineVectors + vector;
           fetch_into_l2(ahead + index / kVectorsPerLine * stride + index % kVectorsPerLine * kVectorBytes);
@@ -79,14 +82,16 @@ class FewRows {
   }
 
   // `load(word, vector)` gives the weights.
-  template <int kVectors, typename Load>
+  template <int kVectors, bool kKeeps, typename Load>
   static void multiply_segment(const Dot& dot, const PanelJob& segment, int64_t column, const Load& load) {
     TileSums<Dot, kRows, kVectors> tile(segment, 0, column);
+    uint32_t* const kept = segment.spare + column;
     tile.template run<kScaled>([&](int64_t word) {
       unrolled<kVectors>([&](int vector) {
         U32 weights[Dot::kSteps];
         dot.expand(load(word, vector), weights);
         unrolled<Dot::kSteps>([&](int step) {
+          if constexpr (kKeeps) store_bits(weights[step], kept + (word * Dot::kSteps + step) * kNr + vector * kLanes);
           unrolled<kRows>([&](int row) {
             tile.add(row, vector, weights[step], activation<Dot>(segment.x.codes + word, row, step));
           });

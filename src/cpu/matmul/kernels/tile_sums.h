@@ -97,7 +97,9 @@ class TileSums {
   }
 
   void finish_group(int64_t group) {
-    const float* const row_scales = job_.x.scales + row_ * kMaxSegmentGroups + group;
+    // Read first, since for all the compiler knows, storing a total could change them.
+    float row_scales[kRows];
+    unrolled<kRows>([&](int row) { row_scales[row] = job_.x.scales[(row_ + row) * kMaxSegmentGroups + group]; });
     uint32_t* first_total = totals_;
     asm("" : "+r"(first_total) : "r"(group));  // Or the compiler keeps every total's address on the stack.
     const auto join_scaled = [&](const auto& scale_of) {
@@ -118,7 +120,7 @@ class TileSums {
     };
     if (Dot::kScalings.contains(Scaling::block) && job_.scales.scaling == Scaling::block) {
       const float column_scale = job_.scales.of_blocks[group];
-      join_scaled([&](int row, int) { return splat(row_scales[row * kMaxSegmentGroups]) * column_scale; });
+      join_scaled([&](int row, int) { return splat(row_scales[row]) * column_scale; });
       return;
     }
     // Adding exponents leaves the multipliers free. FP4 integers are twice their values, on both sides.
@@ -129,9 +131,7 @@ class TileSums {
       const U32 codes = load_bits<U32>(exponents + vector * kLanes) >> (8 * (group & 3)) & 0xFF;
       powers[vector] = (codes - kBias) << formats::kFloat32MantissaBits;
     });
-    join_scaled([&](int row, int vector) {
-      return as<F32>(as<U32>(splat(row_scales[row * kMaxSegmentGroups])) + powers[vector]);
-    });
+    join_scaled([&](int row, int vector) { return as<F32>(as<U32>(splat(row_scales[row])) + powers[vector]); });
   }
 
   const PanelJob& job_;

@@ -138,8 +138,15 @@ class Tiles {
     if (job.rows <= kFewRows)
       return with_constant<1, kFewRows>(job.rows,
                                         [&](auto rows) { FewRows<Dot, rows, kScaled>::multiply_panel(job, ahead); });
-    if constexpr (kExpands) expand_panel(job, ahead);
-    for_each_register_tile(job.rows, [&](int64_t row, auto rows) {
+    // Where expanding is much of the work, the first tile does it. Shuffles and multiplications then run side by side.
+    int64_t first = 0;
+    if constexpr (kExpands && kIs<Dot, FloatDot> && kRegisters == 32) {
+      if (job.rows >= kFewRows + 3 && job.rows < kManyRows) first = kFewRows;
+      if (first > 0) FewRows<Dot, kFewRows, kScaled>::template multiply_panel<true>(job, ahead);
+    }
+    if (kExpands && first == 0) expand_panel(job, ahead);
+    for_each_register_tile(job.rows - first, [&](int64_t index, auto rows) {
+      const int64_t row = first + index;
       if constexpr (kRegisters == 32 && rows == kMr) {
         if (job.rows >= kManyRows) {
           ahead.fetch_at_once(words_in<Dot>(job.depth) * 2);
