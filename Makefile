@@ -94,12 +94,11 @@ check-asan: check-tools
 	cmake --build build/asan
 	$(CTEST) build/asan --label-exclude gpu_stand_in --exclude-regex 'ARowsBits|ManyChunks'
 
-# Emulation is slow, and the sets of NEON kernels differ only in their integer products.
+# Emulation is slow, so this leaves out the portable kernels and the longest tests.
 check-arm: check-tools
 	cmake --preset arm --log-level=WARNING
 	cmake --build build/arm
-	$(CTEST) build/arm --tests-regex '/neon_(dotprod|i8mm)$$|^(Product.*(OddSizes|Saturate)|Groups).*/neon$$' \
-	  --exclude-regex 'ARowsBits|ManyBlocks|AcrossTilesAndThreads'
+	$(CTEST) build/arm --tests-regex /neon --exclude-regex 'ARowsBits|ManyBlocks|AcrossTilesAndThreads'
 
 # The two tests that it leaves out would take half of its time.
 check-tsan: check-tools

@@ -1,4 +1,4 @@
-"""Gives each rank cores of one memory node, so that the weights which it packs there are near the cores that read them."""
+"""Gives each rank cores of one memory node, so that the weights which it packs are near the cores that read them."""
 
 import hashlib
 import os

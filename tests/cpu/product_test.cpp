@@ -64,6 +64,13 @@ TEST_P(Product, IsExactForFewInt8RowsInEveryCannLayout) {
   }
 }
 
+TEST_P(Product, IsExactForSomeMoreInt8RowsOfLongLines) {
+  for (const int64_t rows : {4, 5, 6, 11, 20, 21}) {
+    const MatmulCase given{.mode = mode_named("int8 token"), .rows = {rows}, .k = 2048 + rows * 7, .n = 131};
+    EXPECT_TRUE(same(run_native(context(), given, given.layer()), given.expected())) << given;
+  }
+}
+
 // AMX takes 32 rows, then 16, and then the rest.
 TEST_P(Product, IsExactAroundWholeTilesOfInt8) {
   for (const int64_t rows : {7, 15, 16, 31, 32, 33, 48, 63}) {

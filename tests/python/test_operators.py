@@ -1,6 +1,6 @@
 import copy
-import pickle
 import os
+import pickle
 import subprocess
 import sys
 

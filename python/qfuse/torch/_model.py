@@ -43,9 +43,8 @@ class ConvertedModel(Guarded):
     def device(self: Any) -> torch.device:
         """`generate` asks for each token, and a loaded model's first parameter lies behind dozens of modules."""
         head = self._modules.get("lm_head")
-        if isinstance(head, VocabularyTable):
-            return tensor_of(head, "_large_weight").device
-        device: torch.device = self._float_class.device.fget(self)
+        known = isinstance(head, VocabularyTable)
+        device: torch.device = tensor_of(head, "_large_weight").device if known else self._float_class.device.fget(self)
         return device
 
     def save_pretrained(self, *arguments: Any, **options: Any) -> Any:

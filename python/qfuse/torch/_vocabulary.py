@@ -87,7 +87,7 @@ class VocabularyTable(QuantizedHead):
         traced = _ops.is_traced()
         if not traced and rest._recipe is not None and type(ids) is Tensor and ids.is_cpu and ids.dtype == torch.int64:
             rows: Tensor = _native.empty_tensor(ids, (*ids.shape, self.in_features), large_weight.dtype)
-            comm = None if rest._split is None else handle_of(rest._comm)
+            comm = handle_of(rest._comm) if rest._comm is not None and rest._split is not None else None
             table = rest._weight._handle
             _native.run_embedding(ids.contiguous(), table, self._large, large_weight, rows, share[:3], comm)
             return rows

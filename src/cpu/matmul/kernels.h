@@ -183,10 +183,11 @@ struct MatmulKernel {
   RowPackers row_packers;
 
   // Hints for the blocking.
-  int64_t mr;         // the register tile's rows; a job may have any number
-  int64_t kc;         // a multiple of 128
-  int64_t few_rows;   // up to this many, the kernel decodes each weight once, in registers
-  int64_t gemv_rows;  // the most that gemv() takes; 0 without it
+  int64_t mr;                  // the register tile's rows; a job may have any number
+  int64_t kc;                  // a multiple of 128
+  int64_t few_rows;            // up to this many, the kernel decodes each weight once, in registers
+  int64_t gemv_rows;           // the most that gemv() takes; 0 without it
+  int64_t long_gemv_rows = 0;  // the same for [n][k] weights whose k is long enough to repay adding up lanes
 
   void (*multiply)(const PanelJob&, Prefetcher&);
   Rescale* rescale;

@@ -112,7 +112,9 @@ class Product::Task {
   void add_up(const Tile& tile, const Tile& next, uint32_t* totals) {
     weights_.emplace(weights_of(tile));
     fetch_column_scales(tile);
-    const bool gemv = rows_.size() <= kernel_.gemv_rows && rows_ == activations_.rows() && weights_->suit_gemv();
+    const bool long_lines = weights_->order() == WeightOrder::nk && k_ >= 2 * kKiB;
+    const bool gemv = rows_.size() <= (long_lines ? kernel_.long_gemv_rows : kernel_.gemv_rows) &&
+                      rows_ == activations_.rows() && weights_->suit_gemv();
     const int64_t straight = gemv ? tile.columns.size() / kColumnStep * kColumnStep : 0;
     if (straight > 0) {
       kernel_.gemv({.rows = rows_.size(),

@@ -33,6 +33,14 @@ int64_t words_in(int64_t depth) {
   return static_cast<int64_t>((static_cast<uint64_t>(depth) + Dot::kCodes - 1) / Dot::kCodes);
 }
 
+// Calls `body(value)` with the value as a constant.
+template <int kLeast, int kMost, typename Body>
+void with_constant(int64_t value, const Body& body) {
+  unrolled<kMost - kLeast + 1>([&](auto index) {
+    if (value == kLeast + index) body(std::integral_constant<int, kLeast + index>());
+  });
+}
+
 // Totals are int32. For group_tiles.h it also has:
 //
 //   value_of(sum)              as I32

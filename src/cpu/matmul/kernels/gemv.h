@@ -12,33 +12,47 @@ constexpr int kGemvRows = 3;
 template <typename Dot, int kRows>
 class Gemv {
  public:
+  // More streams than these would leave too few registers for the sums.
+  static constexpr int kStreams = kRegisters == 32 || kRows == 1 ? 4 : 2;
+
   // Lanes run along k. Lines from far apart are read side by side, since memory serves several streams faster than one.
   [[gnu::flatten, gnu::noinline]] static void multiply_nk(const GemvJob& job) {
-    constexpr int kStreams = kRegisters == 32 || kRows == 1 ? 4 : 2;
+    for (int64_t column = 0; column < job.columns / kStreams; ++column)
+      multiply_lines(job, 0, column, [](const std::byte* line, int64_t byte) { return line + byte + kNearBytes; });
+  }
+
+  // For the rows from `first_row` on, and one line of each stream. `ahead(line, byte)` is what to fetch meanwhile.
+  static void multiply_lines(const GemvJob& job, int64_t first_row, int64_t column, const auto& ahead) {
     const int64_t apart = job.columns / kStreams;
-    for (int64_t column = 0; column < apart; ++column) {
-      const std::byte* const lines = job.weights.start + column * job.weights.line_stride;
-      const int64_t between = apart * job.weights.line_stride;
-      U32 sums[kRows][kStreams]{};
-      const auto add = [&](int64_t byte, int64_t count) {
-        unrolled<kStreams>([&](int stream) {
-          const std::byte* const place = lines + stream * between + byte;
-          __builtin_prefetch(place + kNearBytes);
-          U32 words{};
-          std::memcpy(&words, place, count);
-          add_products(sums, stream, words,
-                       [&](int64_t offset) { return load_bits<U32>(activations(job, byte) + offset); });
-        });
-      };
-      int64_t byte = 0;
-      for (; byte + kVectorBytes <= job.depth; byte += kVectorBytes) add(byte, kVectorBytes);
-      if (byte < job.depth) add(byte, job.depth - byte);
-      unrolled<kRows>([&](int row) {
-        unrolled<kStreams>([&](int stream) {
-          job.totals.values[row * job.totals.stride + stream * apart + column] = sum_of_lanes(sums[row][stream]);
-        });
+    const std::byte* const lines = job.weights.start + column * job.weights.line_stride;
+    const int64_t between = apart * job.weights.line_stride;
+    U32 sums[kRows][kStreams]{};
+    const auto add = [&](int64_t byte, int64_t count) {
+      const uint32_t* const x = activations(job, byte) + first_row * kSegmentSteps;
+      unrolled<kStreams>([&](int stream) {
+        __builtin_prefetch(ahead(lines + stream * between, byte));
+        U32 words{};
+        std::memcpy(&words, lines + stream * between + byte, count);
+        add_products(sums, stream, words, [&](int64_t offset) { return load_bits<U32>(x + offset); });
       });
-    }
+    };
+    int64_t byte = 0;
+    for (; byte + kVectorBytes <= job.depth; byte += kVectorBytes) add(byte, kVectorBytes);
+    if (byte < job.depth) add(byte, job.depth - byte);
+    unrolled<kRows>([&](int row) {
+      unrolled<kStreams>([&](int stream) {
+        job.totals.values[(first_row + row) * job.totals.stride + stream * apart + column] =
+            sum_of_lanes(sums[row][stream]);
+      });
+    });
+  }
+
+  // The same for one of several tiles of rows, each of which fetches its part of the next lines.
+  [[gnu::flatten, gnu::noinline]] static void multiply_tile(const GemvJob& job, int64_t first_row, int64_t column) {
+    const int64_t start = job.weights.line_stride + job.depth * first_row / job.rows;
+    const int64_t pace = 256 * kRows / job.rows + 1;
+    multiply_lines(job, first_row, column,
+                   [=](const std::byte* line, int64_t byte) { return line + start + (byte * pace >> 8); });
   }
 
   // Lanes are columns. An NZ strip is followed along all of k, but long lines are crossed a few at a time.
@@ -81,7 +95,7 @@ class Gemv {
 
   static const uint32_t* activations(const GemvJob& job, uint64_t depth) {
     const uint64_t word = depth / kWordBytes;
-    return job.x + word / kSegmentWords<Dot> * kRows * kSegmentSteps + word % kSegmentWords<Dot>;
+    return job.x + word / kSegmentWords<Dot> * job.rows * kSegmentSteps + word % kSegmentWords<Dot>;
   }
 
   // `operand(offset)` gives the activations that lie this many words after those of row 0 and step 0.
@@ -108,8 +122,22 @@ class Gemv {
   }
 };
 
+// With registers for a tile of five rows, some more rows are still quicker without panels, where lines run along k.
+template <typename Dot>
+constexpr int kLongGemvRows = kRegisters == 32 && Dot::kSteps == 1 ? 20 : kGemvRows;
+
 template <typename Dot>
 void gemv(const GemvJob& job) {
+  if constexpr (kGemvRows != kLongGemvRows<Dot>) {
+    const int64_t tiles = (job.rows + 4) / 5;
+    for (int64_t column = 0; job.rows > kGemvRows && column < job.columns / 4; ++column) {
+      for (int64_t tile = 0; tile < tiles; ++tile) {
+        const int64_t first = tile * job.rows / tiles;
+        with_constant<3, 5>((tile + 1) * job.rows / tiles - first,
+                            [&](auto rows) { Gemv<Dot, rows>::multiply_tile(job, first, column); });
+      }
+    }
+  }
   unrolled<kGemvRows>([&](auto index) {
     using Kernel = Gemv<Dot, index + 1>;
     if (job.rows == index + 1) job.weights.along_k ? Kernel::multiply_nk(job) : Kernel::multiply_kn(job);

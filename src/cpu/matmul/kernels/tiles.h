@@ -17,14 +17,6 @@ template <bool kInteger>
   });
 }
 
-// Calls `body(value)` with the value as a constant.
-template <int kLeast, int kMost, typename Body>
-void with_constant(int64_t value, const Body& body) {
-  unrolled<kMost - kLeast + 1>([&](auto index) {
-    if (value == kLeast + index) body(std::integral_constant<int, kLeast + index>());
-  });
-}
-
 // Calls `body(first_row, rows)` for three rows or more. A tile of one or two would wait for its own results, so the
 // last two tiles share what is left.
 template <typename Body>
@@ -66,6 +58,7 @@ class Tiles {
     if constexpr (kIs<Dot, Int8Dot>) kernel.panel.flip = Dot::kWeightOffset * 0x01010101U;
     if constexpr (kIs<Dot, Int8Dot> && std::is_same_v<typename Dot::Sum, U32>) {
       kernel.gemv_rows = kGemvRows;
+      kernel.long_gemv_rows = kLongGemvRows<Dot>;
       kernel.gemv = gemv<Dot>;
     }
     // With shorter vectors the arithmetic is the limit, and making a panel first costs nothing more.
