@@ -3,23 +3,15 @@
 //   output = sum over ranks of (x * weight^T) + bias + residual
 //
 // x is (..., k), the weight is (n, k), and the output is (..., n) in float32, float16 or bfloat16. k may differ between
-// ranks, and there may be no rows. On the CPU a row's bits depend on no other row. These go together:
-//
-//   weight                                  x
-//   int8, tensor or row                     int8, tensor or row; k is at most 131071, so that the sums fit int32
-//   int8 or int4, in any groups along k     int8, block_1x32; only here may the weight have zero points
-//   e2m1, mx                                int8, block_1x32
-//   float8, tensor or row                   float8, tensor or row; or plain bfloat16
-//   float8, block_128x128                   float8, block_1x128 or block_128x128; or plain bfloat16
-//   e4m3, e5m2 or e2m1, mx                  any of those, mx; or plain bfloat16
+// ranks, and there may be no rows. On the CPU a row's bits depend on no other row. docs/formats.md lists which
+// activations go with which weights.
 //
 // A weight's codes have a stride of 1 along k, or if they have 8 bits along n. x and the output may have any strides.
 #pragma once
 
-#include <span>
-
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "qfuse/communicator.h"
 #include "qfuse/quantized.h"
@@ -62,7 +54,7 @@ struct LinearOptions {
   std::optional<ExchangeScales> exchange_scales{};
 
   // CANN's bias and x3. These are inside the sum, so a value given on R ranks counts R times.
-  std::optional<View> accumulator_bias{};  // (n); added before row scales; int32 for the first pair above, else float32
+  std::optional<View> accumulator_bias{};  // (n); added before row scales; int32 for int8 by rows, else float32
   std::optional<View> partial_addend{};    // like the output, which may be the same view
 };
 
