@@ -66,6 +66,8 @@ detail::BlockLayers block_of(nb::handle block) {
           .down = linear_of(block.attr("down")),
           .after_mlp = norm_or_none(block.attr("after_mlp")),
           .head_size = integer_of(block.attr("head_size"), "head_dim"),
+          .group = integer_of(block.attr("group"), "group"),
+          .first_member = integer_of(block.attr("first_member"), "first_member"),
           .score_scale = real_of(block.attr("score_scale"), "scaling"),
           .score_cap = real_of(block.attr("score_cap"), "attn_logit_softcapping"),
           .turns = nb::cast<bool>(block.attr("turns")),

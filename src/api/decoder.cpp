@@ -140,10 +140,18 @@ class BlockRules {
     const int64_t keys = merged ? (block.qkv[0].n - queries) / 2 : block.qkv[1].n;
     const bool add_up =
         merged ? queries + 2 * keys == block.qkv[0].n : block.qkv[0].n == queries && block.qkv[2].n == keys;
-    require(add_up && keys > 0 && keys % size == 0 && queries % keys == 0, "attention has ", queries, " outputs and ",
-            keys, " keys, but must have as many queries and values, in whole groups of heads of ", size);
-    return {queries / size, keys / size, size, static_cast<float>(given.score_scale),
-            static_cast<float>(given.score_cap)};
+    require(given.first_member >= 0 && given.first_member < given.group, "first_member is ", given.first_member,
+            ", but must lie in a group of ", given.group);
+    const AttentionShape shape{queries / size,
+                               given.group,
+                               given.first_member,
+                               size,
+                               static_cast<float>(given.score_scale),
+                               static_cast<float>(given.score_cap)};
+    require(add_up && queries > 0 && queries % size == 0 && keys == shape.key_heads() * size, "attention has ", queries,
+            " outputs and ", keys, " keys, but must have as many queries and values, and one key head of ", size,
+            " for each ", given.group, " query heads");
+    return shape;
   }
 
   const backend::Engine& engine_;
@@ -223,7 +231,7 @@ class StepRules {
     const int64_t positions = given.keys.rank() == 4 ? given.keys.shape[2] : 0;
     require(positions >= tokens() && positions <= INT32_MAX, "the keys have shape ", given.keys.shape,
             ", but must have ", tokens(), " to ", INT32_MAX, " positions");
-    const Dims shape{sequences(), block.attention.key_heads, positions, block.attention.size};
+    const Dims shape{sequences(), block.attention.key_heads(), positions, block.attention.size};
     if (block.turns) {
       require(given.rotation >= 0 && given.rotation < std::ssize(rotations_), "a block takes rotation ", given.rotation,
               ", but there are ", rotations_.size());

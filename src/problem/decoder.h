@@ -55,10 +55,19 @@ struct DecoderNorm {
 
 struct AttentionShape {
   int64_t heads = 0;
-  int64_t key_heads = 0;  // divides `heads`
-  int64_t size = 0;       // of a head
-  float scale = 1;        // of the scores
-  float cap = 0;          // if not 0, a scaled score becomes cap * tanh(score / cap)
+  // Each key head serves a group of the model's query heads. A rank's heads may begin and end inside one.
+  int64_t group = 1;
+  int64_t first_member = 0;
+  int64_t size = 0;  // of a head
+  float scale = 1;   // of the scores
+  float cap = 0;     // if not 0, a scaled score becomes cap * tanh(score / cap)
+
+  [[nodiscard]] int64_t key_heads() const { return ceil_div(first_member + heads, group); }
+  [[nodiscard]] int64_t most_members() const { return std::min(group, heads); }
+  [[nodiscard]] Range members_of(int64_t key_head) const {
+    const int64_t begin = key_head * group - first_member;
+    return {std::max<int64_t>(begin, 0), std::min(begin + group, heads)};
+  }
 };
 
 constexpr int64_t kMostHeadSize = 256;

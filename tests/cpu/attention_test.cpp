@@ -41,8 +41,19 @@ Array visible_positions(const AttentionCase& given, Random& random) {
   return visible;
 }
 
+// Of (sequences, tokens, heads, size).
+Array some_heads(const Array& all, qfuse::Range heads) {
+  const int64_t size = all.shape[3];
+  Array some(all.type, {all.shape[0], all.shape[1], heads.size(), size});
+  for (int64_t row = 0; row < some.rows(); ++row) {
+    for (int64_t i = 0; i < size; ++i)
+      some.at(row, i) = all.at(row / heads.size() * all.shape[2] + heads.begin + row % heads.size(), i);
+  }
+  return some;
+}
+
 Array attend_on(const qfuse::cpu::Kernels& kernels, int threads, const AttentionCase& given,
-                const reference::Attention& operands) {
+                const reference::Attention& operands, qfuse::Range own) {
   Tensors tensors;
   const auto cached = [&](const Array& states) {
     const View view = tensors.add(states, given.layout);
@@ -53,17 +64,18 @@ Array attend_on(const qfuse::cpu::Kernels& kernels, int threads, const Attention
     const View mask = tensors.add(operands.visible, given.layout);
     inputs.mask = {static_cast<std::byte*>(mask.data), mask.strides[0], mask.strides[1]};
   }
-  const int64_t heads = given.key_heads * given.group;
-  const View result = tensors.blank(DataType::float32, operands.queries.shape);
+  const Array queries = some_heads(operands.queries, own);
+  const View result = tensors.blank(DataType::float32, queries.shape);
   qfuse::cpu::Context context(kernels, threads);
-  qfuse::cpu::attend(context, {{heads, given.key_heads, given.size, static_cast<float>(operands.scale), given.cap},
-                               kSequences,
-                               given.tokens,
-                               given.type,
-                               inputs,
-                               static_cast<const float*>(tensors.add(operands.queries).data),
-                               heads * given.size,
-                               static_cast<float*>(result.data)});
+  qfuse::cpu::attend(context,
+                     {{own.size(), given.group, own.begin, given.size, static_cast<float>(operands.scale), given.cap},
+                      kSequences,
+                      given.tokens,
+                      given.type,
+                      inputs,
+                      static_cast<const float*>(tensors.add(queries).data),
+                      own.size() * given.size,
+                      static_cast<float*>(result.data)});
   return read(result);
 }
 
@@ -90,9 +102,14 @@ TEST_P(Attention, IsWithinItsBoundOnAnyThreads) {
         static_cast<float>(3 / std::sqrt(given.size)),
         given.cap};
     const qfuse::cpu::Kernels& kernels = kernel_sets()[GetParam()].kernels;
-    const Array result = attend_on(kernels, 3, given, operands);
+    const int64_t heads = given.key_heads * given.group;
+    const Array result = attend_on(kernels, 3, given, operands, {0, heads});
     EXPECT_TRUE(within(result, reference::attend(operands)));
-    EXPECT_TRUE(same(attend_on(kernels, 1, given, operands), result));
+    EXPECT_TRUE(same(attend_on(kernels, 1, given, operands, {0, heads}), result));
+    if (given.key_heads == 1) continue;
+    // As on a rank whose heads begin and end inside groups.
+    for (const qfuse::Range own : {qfuse::Range{1, heads - 2}, {given.group - 1, heads}})
+      EXPECT_TRUE(same(attend_on(kernels, 3, given, operands, own), some_heads(result, own)));
   }
 }
 

@@ -52,6 +52,25 @@ def test_repeated_key_heads_serve_a_cache_on_both_paths(kind, keys, ranks):
     assert error(on_ranks(model, ranks, run, scheme="int8_group")[0], exact) < 0.04
 
 
+@pytest.mark.parametrize(
+    ("kind", "queries", "keys", "shares"),
+    [("llama", 9, 3, [5, 4]), ("phi3", 6, 3, [3, 3]), ("gemma2", 14, 2, [5, 5, 4]), ("qwen3", 8, 4, [4, 4])],
+)
+def test_ranks_share_a_key_head_where_that_evens_out_their_work(kind, queries, keys, shares):
+    def run(model, _rank):
+        cache = model(TEXTS[:, :5]).cache
+        with torch.autocast("cpu", torch.float16):  # It leaves the native step.
+            by_modules = model(TEXTS[:, 5:9], cache=cache).logits, model(TEXTS[:, :9], use_cache=False).logits[:, 5:]
+        last = model(TEXTS[:, 9:10], cache=cache).logits
+        return model.model.layers[0].self_attn.o_proj.in_features, [torch.cat([one, last], 1) for one in by_modules]
+
+    model = model_of(kind, hidden_size=16 * queries, num_attention_heads=queries, num_key_value_heads=keys)
+    exact = logits(model)[:, 5:10]
+    results = on_ranks(model, len(shares), run, scheme="int8_group")
+    assert [features // 32 for features, _ in results] == shares
+    assert all(error(one, exact) < 0.04 for one in results[0][1])
+
+
 def test_the_footprint_counts_codes_and_scales():
     model = model_of("llama")
     blocks = sum(weight.numel() for weight in model.model.layers.parameters())

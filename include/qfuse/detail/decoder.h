@@ -39,6 +39,8 @@ struct BlockLayers {
   LinearLayer down;
   std::optional<NormLayer> after_mlp;
   int64_t head_size;
+  int64_t group;         // how many of the model's query heads share a key head
+  int64_t first_member;  // the place in its group of this rank's first query head
   double score_scale;
   double score_cap;
   bool turns;

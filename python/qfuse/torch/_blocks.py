@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
+from qfuse.torch._attention import WholeCache, adopt_attention, set_heads
 from qfuse.torch._families import Family
 from qfuse.torch._floats import forward_owner, has_hooks
 from qfuse.torch._guards import Guarded
@@ -78,45 +79,6 @@ def _are_untouched(module: nn.Module, parts: tuple[_Part, ...]) -> bool:
     return True
 
 
-class _WholeCache:
-    """Lets an attention compute all heads, while the cache holds only this rank's, as it does on the fused path."""
-
-    def __init__(self, cache: Any, heads: Split) -> None:
-        self._cache, self._heads = cache, heads
-
-    def update(self, keys: Tensor, values: Tensor, *arguments: Any, **options: Any) -> tuple[Tensor, ...]:
-        own = [self._heads.own(states.movedim(1, -1)).movedim(-1, 1).contiguous() for states in (keys, values)]
-        cached = self._cache.update(*own, *arguments, **options)
-        return tuple([self._heads.gather(states.movedim(1, -1)).movedim(-1, 1).contiguous() for states in cached])
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._cache, name)
-
-
-class _OwnConfig:
-    """The model's configuration with this rank's count of heads, for an attention that cuts a merged layer by it."""
-
-    def __init__(self, config: Any) -> None:
-        self._config, self.num_attention_heads = config, config.num_attention_heads
-
-    def __getattr__(self, name: str) -> Any:
-        # A copy is asked for attributes before it has any.
-        if name == "_config" or name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(self._config, name)
-
-
-def _set_heads(attention: Any, queries: int, keys: int) -> None:
-    """Each family's attention has some of these attributes."""
-    counts = {"num_heads": queries, "split_size": queries * attention.head_dim}
-    counts |= {"num_key_value_heads": keys, "num_key_value_groups": queries // keys}
-    for name, count in counts.items():
-        if hasattr(attention, name):
-            setattr(attention, name, count)
-    if isinstance(getattr(attention, "config", None), _OwnConfig):
-        attention.config.num_attention_heads = queries
-
-
 @cache
 def _fused_class(block: type) -> type:
     return type(f"Fused{block.__name__}", (FusedBlock, block), {})
@@ -133,7 +95,6 @@ class FusedBlock(Guarded):
 
     def _prepare(self, family: Family, heads: Heads, fusable: bool, number: int, lockstep: Lockstep | None) -> None:
         self._family, self._heads, self._number, self._lockstep = family, heads, number, lockstep
-        self._parts = _parts_of(self) if fusable else None
         self._layers: dict[str, Any] = {path: self.get_submodule(path) for path in family.linears}
         readers = {family.attention_norm: family.qkv, family.mlp_norm: family.gate_up}
         self._tokens = {
@@ -145,10 +106,9 @@ class FusedBlock(Guarded):
         self._key_split = None
         if lockstep is not None:
             self._key_split = Split((heads.keys,), lockstep.comm_name)
-            attention: Any = self.get_submodule(family.attention)
-            if len(family.qkv) == 1 and hasattr(attention, "num_key_value_heads"):
-                attention.config = _OwnConfig(attention.config)
+            adopt_attention(self.get_submodule(family.attention), heads, len(family.qkv) == 1)
             self._set_whole(False)
+        self._parts = _parts_of(self) if fusable else None
 
     def needs_plain_path(self) -> bool:
         if self._parts is None or self.training or _global_forward_hooks or _global_forward_pre_hooks:
@@ -177,7 +137,7 @@ class FusedBlock(Guarded):
     def _fused(self, hidden_states: Tensor, *arguments: Any, **options: Any) -> Any:
         """Takes the float block's arguments."""
         family = self._family
-        if arguments and not family.same_argument_order:
+        if arguments and (self._heads.uneven or not family.same_argument_order):
             return self._plain(hidden_states, *arguments, **options)
         if not arguments:
             # The block has a default for it, which some attentions lack.
@@ -229,15 +189,12 @@ class FusedBlock(Guarded):
 
     def _with_all_heads(self, argument: object) -> object:
         is_cache = hasattr(argument, "get_seq_length")
-        return _WholeCache(argument, self._key_split) if is_cache and self._key_split is not None else argument
+        return WholeCache(argument, self._key_split) if is_cache and self._key_split is not None else argument
 
     def _set_whole(self, whole: bool) -> None:
         for layer in self._layers.values():
             layer._whole = whole
-        queries, keys = [
-            one.whole if whole else one.stop - one.start for one in (self._heads.queries, self._heads.keys)
-        ]
-        _set_heads(self._part(self._family.attention), queries, keys)
+        set_heads(self._part(self._family.attention), self._heads, whole)
 
     def _normed(self, norm: str, x: Tensor, residual: Tensor | None = None) -> Any:
         recipe = self._tokens[norm]

@@ -258,7 +258,7 @@ def convert(
         for block in blocks:
             recipes = {path: others.get(f"{names[block]}.{path}", recipe) for path in family.linears}
             sources = {path: source_of(block.get_submodule(path), own) for path, own in recipes.items()}
-            layouts.append(layout_of(block, names[block], family, sources, comm))
+            layouts.append(layout_of(block, names[block], family, sources, comm, exchange))
         layers = [layers_of(layout, family, comm, exchange) for layout in layouts]
         unknown = {block: unknown_parts(block, family) for block in blocks}
         if head is not None or any(unknown.values()):

@@ -28,7 +28,7 @@ def _by_layer(paths: tuple[str, ...], shares: tuple[Share, ...]) -> dict[str, tu
 
 
 def layout_of(
-    block: nn.Module, name: str, family: Family, sources: Mapping[str, Source], comm: Communicator | None
+    block: nn.Module, name: str, family: Family, sources: Mapping[str, Source], comm: Communicator | None, exchange: str
 ) -> Layout:
     """It reads no weight. The layers that share features cut them alike, whatever their schemes."""
     size: int = block.get_submodule(family.attention).head_dim  # type: ignore[assignment]
@@ -41,7 +41,8 @@ def layout_of(
     query_cuts = common([qkv_cuts[0], output.weight.head_cuts(output.recipe, True)])
     mlp_cuts = common([*(one.weight.cuts(one.recipe, False) for one in gate_up), down.weight.cuts(down.recipe, True)])
     try:
-        heads = heads_of(queries, keys, size, query_cuts, common(qkv_cuts[-2:]), comm)
+        # The int8 exchange is for slow links, where the ranks wait for transfers and not for each other.
+        heads = heads_of(queries, keys, size, query_cuts, common(qkv_cuts[-2:]), comm, evens_out=exchange != "int8")
         inner = share_of(features, mlp_cuts.chosen(features, size_of(comm)), comm)
     except ArgumentError as error:
         raise ArgumentError(f"{name} cannot be split: {error}") from None

@@ -119,7 +119,12 @@ def load_checkpoint(
     names = {module: name for name, module in model.named_modules()}
     layouts = {
         block: layout_of(
-            block, names[block], family, {one: sources[f"{names[block]}.{one}"] for one in family.linears}, comm
+            block,
+            names[block],
+            family,
+            {one: sources[f"{names[block]}.{one}"] for one in family.linears},
+            comm,
+            exchange,
         )
         for block in family.blocks_of(model)
     }

@@ -62,6 +62,8 @@ class _Block(NamedTuple):
     down: NativeLinear
     after_mlp: _Norm | None
     head_size: int
+    group: int
+    first_member: int
     score_scale: float
     score_cap: float
     turns: bool
@@ -130,6 +132,8 @@ def _block(block: Any, index: int) -> _Block:
         down=_linear(block._part(family.down)),
         after_mlp=_norm_at(block, family.mlp_output_norm),
         head_size=attention.head_dim,
+        group=block._heads.group,
+        first_member=block._heads.queries.start % block._heads.group,
         score_scale=attention.scaling,
         score_cap=(getattr(attention, family.score_cap) or 0) if family.score_cap else 0,
         turns=bool(getattr(attention, family.rotary) if isinstance(family.rotary, str) else family.rotary),

@@ -20,14 +20,14 @@ class Share(NamedTuple):
     start: int
     stop: int
     whole: int
-    repeated: bool = False  # an earlier rank has the same part
+    repeated: int = 0  # an earlier rank has the first so many too
 
     @property
     def size(self) -> int:
         return self.stop - self.start
 
     def times(self, factor: int) -> "Share":
-        return Share(self.start * factor, self.stop * factor, self.whole * factor, self.repeated)
+        return Share(self.start * factor, self.stop * factor, self.whole * factor, self.repeated * factor)
 
 
 class Multiples(NamedTuple):
@@ -71,46 +71,73 @@ def share_of(features: int, multiple_of: int, comm: Communicator | None) -> Shar
 
 
 class Heads(NamedTuple):
-    """A rank's heads. Each of its key heads serves the same number of its query heads, in order."""
+    """A rank's query heads, and the key heads that serve them."""
 
     queries: Share
     keys: Share
     size: int
+    # Some rank's key heads serve different numbers of its query heads.
+    uneven: bool = False
+
+    @property
+    def group(self) -> int:
+        return self.queries.whole // self.keys.whole
 
 
-def heads_of(
-    queries: int, keys: int, size: int, query_cuts: Multiples, key_cuts: Multiples, comm: Communicator | None
-) -> Heads:
-    """Query heads go with their key head. With more ranks than key heads, several repeat one and divide its queries.
+def _together(width: int, multiple: int) -> int:
+    """The fewest runs of `width` features that end at a multiple."""
+    return math.lcm(width, multiple) // width
 
-    The cuts are those that the layers allow in the queries' and the keys' features.
-    """
-    rank, ranks, group = 0 if comm is None else comm.rank, size_of(comm), queries // keys
 
-    def together(width: int, multiple: int) -> int:
-        return math.lcm(width, multiple) // width
-
+def _by_key_heads(
+    queries: int, keys: int, size: int, query_cuts: Multiples, key_cuts: Multiples, ranks: int
+) -> list[Share]:
+    """Each rank's query heads. They go with their key head, unless there are more ranks than key heads."""
+    group = queries // keys
     unit = Multiples(
-        math.lcm(together(group * size, query_cuts.needed), together(size, key_cuts.needed)),
-        math.lcm(together(group * size, query_cuts.wanted), together(size, key_cuts.wanted)),
+        math.lcm(_together(group * size, query_cuts.needed), _together(size, key_cuts.needed)),
+        math.lcm(_together(group * size, query_cuts.wanted), _together(size, key_cuts.wanted)),
     ).chosen(keys, ranks)
     if math.ceil(keys / unit) >= ranks:
-        own = _part(keys, unit, rank, ranks)
-        return Heads(own.times(group), own, size)
+        return [_part(keys, unit, rank, ranks).times(group) for rank in range(ranks)]
 
-    query_unit = together(size, query_cuts.needed)
+    query_unit = _together(size, query_cuts.needed)
     most = math.ceil(keys / unit) if unit > 1 else keys * math.ceil(group / query_unit)
     if ranks > most:
         raise ArgumentError(
             f"comm has {ranks} ranks, but {queries} query heads and {keys} key heads of {size} features, with scale "
             f"blocks kept whole, serve at most {most}"
         )
-    key, peers = next((key, peers) for key in range(keys) if rank < (peers := _part(ranks, 1, key, keys)).stop)
-    own = _part(group, query_unit, rank - peers.start, peers.size)
-    first = key * group
-    return Heads(
-        Share(first + own.start, first + own.stop, queries), Share(key, key + 1, keys, rank > peers.start), size
-    )
+    peers = [_part(ranks, 1, key, keys).size for key in range(keys)]
+    owns = [(key, _part(group, query_unit, peer, count)) for key, count in enumerate(peers) for peer in range(count)]
+    return [Share(key * group + own.start, key * group + own.stop, queries) for key, own in owns]
+
+
+def heads_of(
+    queries: int,
+    keys: int,
+    size: int,
+    query_cuts: Multiples,
+    key_cuts: Multiples,
+    comm: Communicator | None,
+    *,
+    evens_out: bool,
+) -> Heads:
+    """With `evens_out`, groups of query heads are cut wherever that leaves the busiest rank less to do.
+
+    The cuts are those that the layers allow in the queries' and the keys' features.
+    """
+    rank, ranks, group = 0 if comm is None else comm.rank, size_of(comm), queries // keys
+
+    def keys_of(own: Share) -> Share:
+        return Share(own.start // group, math.ceil(own.stop / group), keys, int(own.start % group > 0))
+
+    choices = [_by_key_heads(queries, keys, size, query_cuts, key_cuts, ranks)]
+    unit = _together(size, query_cuts.wanted)
+    if evens_out and _together(size, key_cuts.wanted) == 1 and math.ceil(queries / unit) >= ranks:
+        choices.append([_part(queries, unit, other, ranks) for other in range(ranks)])
+    shares = min(choices, key=lambda shares: max(own.size + keys_of(own).size for own in shares))
+    return Heads(shares[rank], keys_of(shares[rank]), size, shares is not choices[0])
 
 
 def slices_of(shares: Iterable[Share]) -> list[slice]:
@@ -142,7 +169,7 @@ class Split:
         """All ranks must call. Each adds zeros to the others' shares, so the sum is exact."""
         parts = own.detach().split([share.stop - share.start for share in self.shares], -1)
         padded = [
-            nn.functional.pad(torch.zeros_like(part) if one.repeated else part, (one.start, one.whole - one.stop))
+            nn.functional.pad(part[..., one.repeated :], (one.start + one.repeated, one.whole - one.stop))
             for part, one in zip(parts, self.shares, strict=True)
         ]
         joined = padded[0] if len(padded) == 1 else torch.cat(padded, -1)

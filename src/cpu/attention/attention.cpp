@@ -40,17 +40,17 @@ class KeyHead {
   KeyHead(const Kernels& kernels, const AttentionProblem& problem, int64_t index)
       : kernels_(kernels),
         problem_(problem),
-        sequence_(index / problem.shape.key_heads),
-        head_(index % problem.shape.key_heads) {}
+        sequence_(index / problem.shape.key_heads()),
+        head_(index % problem.shape.key_heads()) {}
 
-  [[nodiscard]] int64_t group() const { return problem_.shape.heads / problem_.shape.key_heads; }
+  [[nodiscard]] int64_t group() const { return members_.size(); }
   [[nodiscard]] int64_t padded_size() const { return round_up(size_, kAttentionStep); }
 
   [[nodiscard]] const float* query(int64_t token, int64_t member) const {
-    return problem_.queries + row_of(token) * problem_.query_pitch + (head_ * group() + member) * size_;
+    return problem_.queries + row_of(token) * problem_.query_pitch + (members_.begin + member) * size_;
   }
   [[nodiscard]] float* result(int64_t token, int64_t member) const {
-    return problem_.result + (row_of(token) * problem_.shape.heads + head_ * group() + member) * size_;
+    return problem_.result + (row_of(token) * problem_.shape.heads + members_.begin + member) * size_;
   }
 
   // Of these positions.
@@ -101,6 +101,7 @@ class KeyHead {
   int64_t size_ = problem_.shape.size;
   int64_t sequence_;
   int64_t head_;
+  Range members_ = problem_.shape.members_of(head_);
 };
 
 // `scores` has one for each of these positions, `stride` apart.
@@ -206,13 +207,15 @@ class ManyQueries {
 };
 
 void attend_with_many_queries(Context& context, const AttentionProblem& problem) {
-  const int64_t heads = problem.sequences * problem.shape.key_heads;
-  const Range queries{0, problem.tokens * problem.shape.heads / problem.shape.key_heads};
-  const int64_t tiles = ceil_div(queries.size(), kTileQueries);
+  const int64_t heads = problem.sequences * problem.shape.key_heads();
+  const int64_t tiles = ceil_div(problem.tokens * problem.shape.most_members(), kTileQueries);
   context.run(context.threads(), heads * tiles, [&](int64_t index, const Worker& worker) {
     const KeyHead head(context.kernels(), problem, index / tiles);
     // Later tokens see more keys, and starting with the long tasks evens out the threads.
-    ManyQueries(context.kernels(), problem, head, queries.slice(tiles - 1 - index % tiles, kTileQueries), worker).run();
+    const int64_t tile = tiles - 1 - index % tiles;
+    const Range queries{0, problem.tokens * head.group()};
+    if (tile * kTileQueries < queries.size())
+      ManyQueries(context.kernels(), problem, head, queries.slice(tile, kTileQueries), worker).run();
   });
 }
 
@@ -223,26 +226,31 @@ class FewQueries {
   FewQueries(Context& context, const AttentionProblem& problem) : context_(context), problem_(problem) {}
 
   void run() {
-    const int64_t head_tokens = problem_.sequences * problem_.shape.key_heads * problem_.tokens;
-    parts_ = reinterpret_cast<float*>(
-        context_.intermediate_scratch(bytes_of(DataType::float32, head_tokens * stretches_ * group_ * part_size_)));
+    const int64_t head_tokens = problem_.sequences * problem_.shape.key_heads() * problem_.tokens;
+    parts_ = reinterpret_cast<float*>(context_.intermediate_scratch(
+        bytes_of(DataType::float32, head_tokens * stretches_ * most_members_ * part_size_)));
     context_.run(context_.threads(), head_tokens * stretches_, [&](int64_t index, const Worker& worker) {
       auto& scratch = worker.scratch<AttentionScratch>();
-      for (int64_t first = 0; first < group_; first += kFewQueries)
-        attend_stretch(index / stretches_, index % stretches_, Range{first, group_}.slice(0, kFewQueries), scratch);
+      const int64_t group = group_of(index / stretches_);
+      for (int64_t first = 0; first < group; first += kFewQueries)
+        attend_stretch(index / stretches_, index % stretches_, Range{first, group}.slice(0, kFewQueries), scratch);
     });
-    context_.run_over({0, head_tokens}, bytes_of(DataType::float32, stretches_ * group_ * part_size_),
+    context_.run_over({0, head_tokens}, bytes_of(DataType::float32, stretches_ * most_members_ * part_size_),
                       [&](Range share, const Worker& /*worker*/) {
                         for (int64_t index = share.begin; index < share.end; ++index) {
-                          for (int64_t member = 0; member < group_; ++member) join(index, member);
+                          for (int64_t member = 0; member < group_of(index); ++member) join(index, member);
                         }
                       });
   }
 
  private:
+  [[nodiscard]] int64_t group_of(int64_t head_token) const {
+    return KeyHead(context_.kernels(), problem_, head_token / problem_.tokens).group();
+  }
+
   // A part is the weighted sum of the values, and then its Softmax.
   [[nodiscard]] float* part(int64_t head_token, int64_t stretch, int64_t member) const {
-    return parts_ + ((head_token * stretches_ + stretch) * group_ + member) * part_size_;
+    return parts_ + ((head_token * stretches_ + stretch) * most_members_ + member) * part_size_;
   }
   [[nodiscard]] Softmax& softmax_of(float* part) const { return *reinterpret_cast<Softmax*>(part + padded_size_); }
 
@@ -317,7 +325,7 @@ class FewQueries {
   int64_t size_ = problem_.shape.size;
   int64_t padded_size_ = round_up(size_, kAttentionStep);
   int64_t part_size_ = padded_size_ + kAttentionStep;
-  int64_t group_ = problem_.shape.heads / problem_.shape.key_heads;
+  int64_t most_members_ = problem_.shape.most_members();
   int64_t stretches_ = ceil_div(problem_.inputs.positions, kTaskKeys);
   float* parts_ = nullptr;
 };
@@ -325,7 +333,7 @@ class FewQueries {
 }  // namespace
 
 void attend(Context& context, const AttentionProblem& problem) {
-  const int64_t queries = problem.tokens * problem.shape.heads / problem.shape.key_heads;
+  const int64_t queries = problem.tokens * problem.shape.most_members();
   if (problem.tokens == 1 || queries < kAttentionStep / 2) return FewQueries(context, problem).run();
   attend_with_many_queries(context, problem);
 }

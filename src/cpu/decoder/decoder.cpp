@@ -130,7 +130,7 @@ class DecoderStep {
     const std::span parts(parts_.data(), block.qkv.size());
     const int64_t pitch = starts.at(parts.size());
     offsets_ = parts.size() == 1
-                   ? Offsets{shape.heads * shape.size, (shape.heads + shape.key_heads) * shape.size, pitch}
+                   ? Offsets{shape.heads * shape.size, (shape.heads + shape.key_heads()) * shape.size, pitch}
                    : Offsets{starts[1], starts[2], pitch};
     projected_ = projected_room_.floats(rows_ * pitch);
 
@@ -186,7 +186,7 @@ class DecoderStep {
                       [&](Range rows, const Worker& /*worker*/) {
                         for (int64_t row = rows.begin; row < rows.end; ++row) {
                           float* const start = projected_ + row * offsets_.pitch;
-                          for (int64_t head = 0; head < shape.key_heads; ++head) {
+                          for (int64_t head = 0; head < shape.key_heads(); ++head) {
                             float* const key = start + offsets_.keys + head * shape.size;
                             prepare(key, row, key_gamma, block.key_norm.epsilon);
                             append(inputs.keys, row, head, key);

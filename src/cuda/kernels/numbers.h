@@ -43,7 +43,7 @@ template <typename Format>
 constexpr int kStoredBits = formats::kBitsOf<Format>;
 template <typename Format>
 requires requires { Format::kBits; }
-constexpr int kStoredBits<Format> = Format::kBits;
+inline constexpr int kStoredBits<Format> = Format::kBits;
 
 template <typename Format>
 QFUSE_DEVICE Floats decoded(const Bits& codes) {

@@ -48,7 +48,8 @@ auto with_normalized(const float* x, Normalization by, const auto& take) {
 
 template <DataType kType>
 auto gated(const GateJob& job) {
-  const auto values_of = [row_scale = job.row_scale](GateJob::Half half) {
+  const float row_scale = job.row_scale;
+  const auto values_of = [=](GateJob::Half half) {
     return [=](auto at) {
       if constexpr (kType == DataType::int32) {
         const U32 sum =
