@@ -43,6 +43,19 @@ class TileSums {
     unrolled<kRows>([&](int row) { unrolled<kVectors>([&](int vector) { body(row, vector); }); });
   }
 
+  // Weights that need no expanding take the last free registers, where the compiler would rather keep these addresses.
+  // Hiding them from it slows the other kernels.
+  template <typename Body>
+  void for_each_total(const Body& body) {
+    if (Dot::kSteps > 1) return for_each([&](int row, int vector) { body(sums_[row][vector], totals(row, vector)); });
+    uint32_t* first = totals_;
+    unrolled<kRows>([&](int row) {
+      asm volatile("" : "+r"(first));
+      unrolled<kVectors>([&](int vector) { body(sums_[row][vector], first + vector * kLanes); });
+      first += totals_stride_;
+    });
+  }
+
   template <typename AddWord>
   static void add_words(int64_t word, int64_t end, const AddWord& add_word) {
     do add_word(word);
@@ -53,7 +66,7 @@ class TileSums {
   void run_unscaled(const AddWord& add_word) {
     // Going on from the totals makes one chain of all k, wherever it is cut.
     if (kIs<Dot, FloatDot> && !job_.totals.first) {
-      for_each([&](int row, int vector) { sums_[row][vector] = load_bits<Sum>(totals(row, vector)); });
+      for_each_total([&](Sum& sum, const uint32_t* total) { sum = load_bits<Sum>(total); });
     } else {
       for_each([&](int row, int vector) { sums_[row][vector] = Sum{}; });
     }
@@ -65,7 +78,7 @@ class TileSums {
         store_bits(sum + (load_bits<U32>(totals(row, vector)) & kept), totals(row, vector));
       });
     } else {
-      for_each([&](int row, int vector) { store_bits(sums_[row][vector], totals(row, vector)); });
+      for_each_total([&](Sum& sum, uint32_t* total) { store_bits(sum, total); });
     }
   }
 
