@@ -122,19 +122,22 @@ class Gemv {
   }
 };
 
-// With registers for a tile of five rows, some more rows are still quicker without panels, where lines run along k.
+constexpr int kGemvTileRows = 5;
+
+// With registers for such a tile, some more rows are still quicker without panels, where lines run along k.
 template <typename Dot>
-constexpr int kLongGemvRows = kRegisters == 32 && Dot::kSteps == 1 ? 20 : kGemvRows;
+constexpr int kLongGemvRows = kRegisters == 32 && Dot::kSteps == 1 ? 4 * kGemvTileRows : kGemvRows;
 
 template <typename Dot>
 void gemv(const GemvJob& job) {
   if constexpr (kGemvRows != kLongGemvRows<Dot>) {
-    const int64_t tiles = (job.rows + 4) / 5;
-    for (int64_t column = 0; job.rows > kGemvRows && column < job.columns / 4; ++column) {
+    const int64_t tiles = (job.rows + kGemvTileRows - 1) / kGemvTileRows;
+    for (int64_t column = 0; job.rows > kGemvRows && column < job.columns / Gemv<Dot, kGemvTileRows>::kStreams;
+         ++column) {
       for (int64_t tile = 0; tile < tiles; ++tile) {
         const int64_t first = tile * job.rows / tiles;
-        with_constant<3, 5>((tile + 1) * job.rows / tiles - first,
-                            [&](auto rows) { Gemv<Dot, rows>::multiply_tile(job, first, column); });
+        with_constant<3, kGemvTileRows>((tile + 1) * job.rows / tiles - first,
+                                        [&](auto rows) { Gemv<Dot, rows>::multiply_tile(job, first, column); });
       }
     }
   }
