@@ -150,6 +150,21 @@ TEST_P(CannQuantizers, BlocksStartAnewInEachBatch) {
   }
 }
 
+// A thread measures one patch of 128 x 4096 while it encodes another, whose height and width may differ.
+TEST_P(CannQuantizers, BlocksOfManyPatchesKeepTheirOwnScales) {
+  constexpr int64_t kRows = 258, kWidth = 4229, kAcross = 34;
+  Tensors tensors;
+  const Array x = Random(9).normal(float16, {kRows, kWidth});
+  const View codes = tensors.blank(int8, x.shape);
+  const View scales = tensors.blank(float32, {3, kAcross});
+  ACLNN(DynamicBlockQuant, tensors.add(x), 0.0, nullptr, ACL_INT8, 128, 128, codes, scales).run();
+  const auto wanted = quantize_dynamically(x, {int8, Formula::quotient, 3 * kAcross, [](int64_t i) {
+                                                 return i / kWidth / 128 * kAcross + i % kWidth / 128;
+                                               }});
+  EXPECT_TRUE(same(read(scales), wanted.scales));
+  EXPECT_TRUE(same(read(codes), wanted.codes));
+}
+
 TEST_P(CannQuantizers, QuantizeDividesAlongAnyAxis) {
   Random random(6);
   Array x = random.normal(float32, {3, 2, 75}, 40);

@@ -52,7 +52,11 @@ struct EarlierRows {
   float largest;  // of the new t
 };
 
-[[gnu::always_inline]] inline bool has_quick_quotients(float scale) { return scale > 0x1p-60F && scale < 0x1p60F; }
+[[gnu::always_inline]] inline bool has_quick_quotients(float scale) {
+  // One comparison of the bits, so that a loop over scales is vectorized.
+  constexpr auto kLeast = __builtin_bit_cast(uint32_t, 0x1p-60F) + 1;
+  return __builtin_bit_cast(uint32_t, scale) - kLeast < __builtin_bit_cast(uint32_t, 0x1p60F) - kLeast;
+}
 
 struct NormKernels {
   using Add = Moments(Addition, Traffic);

@@ -13,12 +13,19 @@ namespace {
 // With 128 rows, a patch stays in the caches between its passes, and its runs are long enough for memory.
 constexpr int64_t kPatchColumns = 4096;
 
+struct Patch {
+  int64_t block;
+  Range rows;
+  Range columns;
+};
+
 struct PatchScratch {
   RowRun values;
   RowRun spare;
   RowRun codes;
   RowRun scales;
   RowRun offsets;
+  ScratchArray<float, kPatchColumns / kBlockSide> block_sizes;
   ParameterRun smoothing;
   ColumnRanges ranges;
 };
@@ -41,56 +48,64 @@ class PatchPasses {
     std::fill_n(&scratch_.offsets[columns.begin], columns.size(), found.offset);
   }
 
-  // With the scales that use() gave, unless `log_sharing` says that neighbours share one.
-  void encode(Range rows, Range columns, int log_sharing = 0) {
-    const Matrix& codes = problem_.outputs[0].values;
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const Elements values = read(row, columns);
-      codes.write(row, columns, bytes_in(scratch_.codes), [&](std::byte* dense) {
-        kernels_.rows.encode[codes.type()](
-            {values, columns.size(), scratch_.scales.data(), dynamic_.offsets ? scratch_.offsets.data() : nullptr,
-             log_sharing, true, false, CodeRounding::nearest, dense},
-            while_encoding(row, rows.size(), columns));
-      });
-    }
+  // With the scales that use() gave.
+  void encode(Range rows, Range columns) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) encode_row(row, columns, 0, row + rows.size(), columns.begin);
   }
 
-  void quantize(int64_t block, Range columns) {
-    const Range rows = dynamic_.scales.rows_of(block);
-    if (dynamic_.scales.format.depth == kBlockSide) return quantize_blocks(block, rows, columns);
-    const ColumnRanges& ranges = measure(rows, columns);
-    for (int64_t index = 0; index < columns.size(); ++index) {
+  void quantize_by_columns(const Patch& patch) {
+    const ColumnRanges& ranges = measure(patch.rows, patch.columns);
+    for (int64_t index = 0; index < patch.columns.size(); ++index) {
       const Range group{index, index + 1};
       const auto [least, most] = ranges.range_of(group);
       const ScaleAndOffset found = scale_for_range(dynamic_, least, most);
-      write_found(dynamic_, block, columns.begin + index, found);
+      write_found(dynamic_, patch.block, patch.columns.begin + index, found);
       use(group, found);
     }
-    encode(rows, columns);
+    encode(patch.rows, patch.columns);
+  }
+
+  // Measures the rows of one patch between encoding those of the one before, so that memory is busy throughout. Either
+  // may be empty. A block's scale needs only its largest size, which is cheaper to find than each column's range.
+  void advance_by_blocks(const Patch& measured, const Patch& next) {
+    float* const sizes = scratch_.block_sizes.data();
+    if (!measured.rows.empty()) {
+      const Range groups = dynamic_.scales.groups_of(measured.columns);
+      std::copy_n(sizes, groups.size(), scratch_.scales.data());
+      sizes_to_scales(dynamic_, {scratch_.scales.data(), static_cast<size_t>(groups.size())});
+      write_floats(kernels_, dynamic_.scales.values, measured.block, groups, scratch_.scales.data());
+    }
+    std::fill_n(sizes, kPatchColumns / kBlockSide, 0.0F);
+    for (int64_t index = 0; index < std::max(measured.rows.size(), next.rows.size()); ++index) {
+      const int64_t row = next.rows.begin + index;
+      const bool encodes = index < measured.rows.size();
+      if (index < next.rows.size()) {
+        kernels_.rows.widen_sizes(read(row, next.columns), next.columns.size(), kBlockSide, sizes,
+                                  encodes ? RowTraffic{} : streams_.fetching_all(row + 2, next.columns.begin));
+      }
+      if (encodes)
+        encode_row(measured.rows.begin + index, measured.columns, kLogBlockSide, row + 1, next.columns.begin);
+    }
   }
 
  private:
-  // Encoding takes long enough to fetch both this patch's next rows, from a farther cache, and the next patch.
-  [[nodiscard]] RowTraffic while_encoding(int64_t row, int64_t patch_rows, Range columns) const {
-    RowTraffic traffic = streams_.fetching_all(row + 2, columns.begin, problem_.outputs[0].values);
-    if (traffic.traffic.upcoming[0] != nullptr && row + patch_rows < problem_.rows) {
-      traffic.traffic.upcoming[1] = problem_.input.at(row + patch_rows, columns.begin);
+  static constexpr int kLogBlockSide = std::countr_zero(static_cast<uint64_t>(kBlockSide));
+
+  // It takes long enough to fetch both this patch's next rows, from a farther cache, and a run that is new.
+  void encode_row(int64_t row, Range columns, int log_sharing, int64_t new_row, int64_t new_column) {
+    const Matrix& codes = problem_.outputs[0].values;
+    RowTraffic traffic = streams_.fetching_all(row + 2, columns.begin, codes);
+    if (traffic.traffic.upcoming[0] != nullptr && new_row < problem_.rows) {
+      traffic.traffic.upcoming[1] = problem_.input.at(new_row, new_column);
       traffic.every_line = true;
     }
-    return traffic;
-  }
-
-  // A block's scale needs only its largest size, which is cheaper to find than each column's range.
-  void quantize_blocks(int64_t block, Range rows, Range columns) {
-    const int64_t count = ceil_div(columns.size(), kBlockSide);
-    float* const sizes = scratch_.scales.data();
-    std::fill_n(sizes, round_up(count, kSizesStep), 0.0F);
-    for (int64_t row = rows.begin; row < rows.end; ++row)
-      kernels_.rows.widen_sizes(read(row, columns), columns.size(), kBlockSide, sizes,
-                                streams_.fetching_all(row + 2, columns.begin));
-    sizes_to_scales(dynamic_, {sizes, static_cast<size_t>(count)});
-    write_floats(kernels_, dynamic_.scales.values, block, dynamic_.scales.groups_of(columns), sizes);
-    encode(rows, columns, std::countr_zero(static_cast<uint64_t>(kBlockSide)));
+    const Elements values = read(row, columns);
+    codes.write(row, columns, bytes_in(scratch_.codes), [&](std::byte* dense) {
+      kernels_.rows.encode[codes.type()](
+          {values, columns.size(), scratch_.scales.data(), dynamic_.offsets ? scratch_.offsets.data() : nullptr,
+           log_sharing, true, false, CodeRounding::nearest, dense},
+          traffic);
+    });
   }
 
   Elements read(int64_t row, Range columns) {
@@ -150,13 +165,26 @@ void quantize_tall_groups(Context& context, const RowsProblem& problem) {
   if (scales.format.whole_tensor()) return quantize_whole_tensor(context, problem, dynamic);
   const int64_t blocks = scales.block_of(problem.rows - 1) + 1;
   const int64_t patch_bytes = bytes_of(DataType::float32, scales.format.rows * std::min(problem.width, kPatchColumns));
-  // Down the rows first, so that the patch which encode() fetches is the next.
-  context.run_over({0, blocks * ceil_div(problem.width, kPatchColumns)}, patch_bytes,
-                   [&](Range patches, const Worker& worker) {
-                     PatchPasses passes(context, problem, dynamic, worker);
-                     for (int64_t patch = patches.begin; patch < patches.end; ++patch)
-                       passes.quantize(patch % blocks, Range{0, problem.width}.slice(patch / blocks, kPatchColumns));
-                   });
+  const Range patches{0, blocks * ceil_div(problem.width, kPatchColumns)};
+  // Down the rows first, so that the patch which encoding fetches is the next.
+  const auto patch_at = [&](int64_t index) {
+    const int64_t block = index % blocks;
+    return Patch{block, scales.rows_of(block), Range{0, problem.width}.slice(index / blocks, kPatchColumns)};
+  };
+  // Nothing has fetched a share's first patch, so there are few shares.
+  const int64_t shares = std::min<int64_t>(patches.size(), 2 * context.threads());
+  context.run_over({0, shares}, patch_bytes * (patches.size() / shares), [&](Range own, const Worker& worker) {
+    PatchPasses passes(context, problem, dynamic, worker);
+    const Range mine{patches.share(own.begin, shares).begin, patches.share(own.end - 1, shares).end};
+    if (scales.format.depth != kBlockSide) {
+      for (int64_t index = mine.begin; index < mine.end; ++index) passes.quantize_by_columns(patch_at(index));
+      return;
+    }
+    const Patch none{0, {problem.rows, problem.rows}, {}};
+    for (int64_t index = mine.begin; index <= mine.end; ++index)
+      passes.advance_by_blocks(index > mine.begin ? patch_at(index - 1) : none,
+                               index < mine.end ? patch_at(index) : none);
+  });
 }
 
 }  // namespace qfuse::cpu

@@ -154,10 +154,12 @@ using Reciprocals = float[kRowRun / kBlockSide];
 // Whether each step has one scale, whose reciprocal can stand in for the division.
 inline bool find_reciprocals(const EncodeJob& job, Reciprocals& reciprocals) {
   if (!kFusedMultiplyAdd || job.log_sharing < 7) return false;
+  const int64_t count = ((job.count - 1) >> job.log_sharing) + 1;
+  const float* const scales = job.scales;
   int slow = 0;
-  for (int64_t index = 0; index <= (job.count - 1) >> job.log_sharing; ++index) {
-    slow |= has_quick_quotients(job.scales[index]) ? 0 : 1;
-    reciprocals[index] = 1 / job.scales[index];
+  for (int64_t index = 0; index < count; ++index) {
+    slow |= static_cast<int>(!has_quick_quotients(scales[index]));
+    reciprocals[index] = 1 / scales[index];
   }
   return slow == 0;
 }
