@@ -77,6 +77,7 @@ comm::CallDescription with_scales(comm::CallDescription call, const ExchangeProb
 
 WireScales Codec::scales_of(Range columns, RunScratch& scratch) const {
   assert(columns.begin % kPieceColumns == 0 && columns.size() <= kMostRunColumns);
+  if (problem_.kind != ExchangeKind::int8) return {};
   return {problem_.partial_scales.read(0, columns, scratch.partial_scales.data()),
           problem_.sum_scales.read(0, columns, scratch.sum_scales.data())};
 }
@@ -122,13 +123,15 @@ void ExchangeSteps::for_each_received_run(const Chunk& chunk, Range pieces, cons
       if (own_values_ != nullptr) runs[call_.rank()] = own_values_->at(row, columns.begin);
       visit(Codec::Runs(runs.data(), ranks), offset, row, columns, scratch);
     });
+    receiver_.plan.finish_copies();
   });
 }
 
 void ExchangeSteps::sum(const Chunk& chunk, Range pieces, const comm::Inbox& parts, std::byte* wire) {
   for_each_received_run(chunk, pieces, parts,
-                        [&](Codec::Runs runs, int64_t offset, int64_t /*row*/, Range columns, RunScratch& scratch) {
+                        [&](Codec::Runs runs, int64_t offset, int64_t row, Range columns, RunScratch& scratch) {
                           receiver_.codec.combine(columns, runs, wire + offset, scratch);
+                          if (own_values_ != nullptr) receiver_.decode(row, columns, wire + offset, scratch);
                         });
 }
 
@@ -136,6 +139,7 @@ void ExchangeSteps::decode(const exchange::Ownership& owners, const comm::Inbox&
   context_.run_over(owners.chunk.pieces(), piece_bytes_, [&](Range share, const Worker& worker) {
     auto& scratch = worker.sink_scratch<RunScratch>();
     for (int owner = 0; owner < owners.ranks; ++owner) {
+      if (own_values_ != nullptr && owner == call_.rank()) continue;
       const Range owned = owners.pieces_of(owner);
       const Range common{std::max(owned.begin, share.begin), std::min(owned.end, share.end)};
       owners.chunk.for_each_run(common, kMostRunPieces, [&](int64_t piece, int64_t row, Range columns) {

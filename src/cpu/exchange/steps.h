@@ -67,6 +67,7 @@ class ExchangeSteps final : public exchange::Steps {
   using Encode = FunctionRef<void(const Chunk& chunk, Range kept, std::byte* wire)>;
 
   // With `own_values`, a plain exchange's dense input, this rank's pieces are read from there and need no encoding.
+  // Their sums then go to the output at once, so that writing overlaps with reading the other ranks' parts.
   ExchangeSteps(Context& context, const comm::Call& call, const Receiver& receiver, Encode encode,
                 const Matrix* own_values = nullptr)
       : context_(context), call_(call), receiver_(receiver), encode_(encode), own_values_(own_values) {}
