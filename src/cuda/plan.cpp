@@ -135,7 +135,7 @@ View nz_view(const std::byte* data, DataType type, formats::Nz nz) {
 }
 
 Matrix weight_codes(const ProductProblem& problem) {
-  const auto& [data, type, layout, transposed, stride] = problem.weights;
+  const auto& [data, type, layout, transposed, stride, read_once] = problem.weights;
   if (layout != Weights::Layout::nz)
     return {View(data, type, {problem.n, problem.k}, transposed ? Dims{stride, 1} : Dims{1, stride}), 1};
   if (transposed) return {nz_view(data, type, {problem.n, problem.k}), 2};

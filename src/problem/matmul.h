@@ -25,6 +25,7 @@ struct Weights {
   Layout layout = Layout::lines;
   bool transposed = false;
   int64_t line_stride = 0;  // in elements
+  bool read_once = false;   // a hint: no cache would keep them until their next use
 };
 
 // Weights of fp16 or bf16 that are stored as 8-bit codes. Each is (code + offset) * scale, rounded to its type.

@@ -82,9 +82,10 @@ TEST(Blocking, WeightsThatRunAlongNAreReadInWideStrips) {
 }
 
 TEST(Blocking, PrefetchingIsPacedByTheRegisterTiles) {
-  EXPECT_EQ(blocking_for(1, 4096, WeightOrder::packed).prefetch_pace, 64);
+  EXPECT_EQ(blocking_for(1, 4096, WeightOrder::packed).prefetch_pace, 0);
+  EXPECT_EQ(blocking_for(6, 4096, WeightOrder::packed).prefetch_pace, 64);
   EXPECT_EQ(blocking_for(48, 4096, WeightOrder::packed).prefetch_pace, 16);
-  EXPECT_EQ(blocking_for(1, 4096, WeightOrder::packed, 2, kIntel).prefetch_pace, 0);
+  EXPECT_EQ(blocking_for(6, 4096, WeightOrder::packed, 2, kIntel).prefetch_pace, 0);
   EXPECT_EQ(blocking_for(1, 4096, WeightOrder::nk).prefetch_pace, 0);
 }
 

@@ -18,6 +18,16 @@ namespace {
 // From about here, normalizing only its own rows saves a rank more than the second round costs.
 constexpr int64_t kLeastSplitRows = 32;
 
+int64_t all_code_bytes(std::span<const DecoderBlock> blocks) {
+  int64_t bytes = 0;
+  for (const DecoderBlock& block : blocks) {
+    for (const DecoderLinear& layer : block.qkv) bytes += code_bytes(layer);
+    for (const DecoderLinear& layer : block.gate_up) bytes += code_bytes(layer);
+    bytes += code_bytes(block.output) + code_bytes(block.down);
+  }
+  return bytes;
+}
+
 class DecoderStep {
  public:
   DecoderStep(Context& context, const DecoderProblem& problem, comm::Communicator* communicator)
@@ -58,7 +68,7 @@ class DecoderStep {
 
   // For the latest tokens.
   void describe(const DecoderLinear& layer, ProductProblem& product) const {
-    describe_product(layer, rows_, tokens_, product);
+    describe_product(layer, rows_, tokens_, read_once_, product);
   }
 
   // With no address for the output.
@@ -298,6 +308,7 @@ class DecoderStep {
   int64_t rows_ = problem_.sequences * problem_.tokens;
   int64_t width_ = problem_.width;
   DataType type_ = problem_.hidden.type();
+  bool read_once_ = outgrows_caches(context_, all_code_bytes(problem_.blocks));
   // Then a rank keeps only its own rows of the hidden states up to date.
   bool splits_rows_ = should_split_rows();
   Range own_rows_ = splits_rows_ ? rows_owned_by(communicator_->rank(), ranks_, rows_) : Range{0, rows_};

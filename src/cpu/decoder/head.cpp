@@ -34,7 +34,9 @@ void run_head(Context& context, const HeadProblem& problem) {
   Room room;
   std::vector<float> large;
   ProductProblem product;
-  describe_product(problem.layer, problem.rows, split_channels(context, problem, room, large), product);
+  // The blocks are at least as large as the head.
+  const bool read_once = outgrows_caches(context, 2 * code_bytes(problem.layer));
+  describe_product(problem.layer, problem.rows, split_channels(context, problem, room, large), read_once, product);
 
   const int64_t channels = std::ssize(problem.channels);
   const Matrix bias = problem.layer.bias.matrix();

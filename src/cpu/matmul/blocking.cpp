@@ -68,9 +68,9 @@ class Chooser {
   [[nodiscard]] int64_t step_depth() const { return !along_k() && bound_by_memory() ? kBlockSide : kernel_.kc; }
 
   // An eighth of the cache. Unpacked [n][k] weights get twice that where memory is the limit, as each of their columns
-  // is a run of its own. A kernel that reads them in place fetches for itself, and wants its runs whole.
+  // is a run of its own. A kernel that takes whole windows fetches for itself, and wants its runs whole.
   [[nodiscard]] int64_t window_depth(int64_t ns, int64_t kc) const {
-    if (in_place()) return kMaxKw;
+    if (whole_windows()) return kMaxKw;
     const int64_t bytes = processor_.l2_bytes / (bound_by_memory() && !packed() && along_k() ? 4 : 8);
     return std::min(round_up(bytes * 8 / shape_.weight_bits / ns, kc), kMaxKw);
   }
@@ -87,7 +87,7 @@ class Chooser {
   // The next window should be complete just as this one ends. For every two cache lines of this one, each register tile
   // fetches once, a lone one twice, and a packer once.
   [[nodiscard]] int64_t prefetch_pace() const {
-    if (in_place() || (packed() && mc_ <= kernel_.mr && processor_.follows_streams)) return 0;
+    if (whole_windows() || (packed() && mc_ <= kernel_.mr && processor_.follows_streams)) return 0;
     const int64_t fetches = std::max<int64_t>(ceil_div(mc_, kernel_.mr), 2) + (packed() ? 0 : 1);
     return ceil_div(2 * kCacheLine, fetches);
   }
@@ -99,17 +99,18 @@ class Chooser {
   int64_t mc_ = tile_rows();
 };
 
-bool is_intel() {
+Processor find_processor() {
+  // The C library gives 0 where it cannot tell.
+  Processor found{std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 * kKiB), false};
 #if defined(__x86_64__)
   __builtin_cpu_init();
-  return __builtin_cpu_is("intel");
-#else
-  return false;
+  found.follows_streams = __builtin_cpu_is("intel");
+  found.reads_past_caches = __builtin_cpu_is("amd");
 #endif
+  return found;
 }
 
-// The C library gives 0 where it cannot tell.
-const Processor kThisProcessor{std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 * kKiB), is_intel()};
+const Processor kThisProcessor = find_processor();
 
 }  // namespace
 

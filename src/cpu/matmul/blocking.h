@@ -69,6 +69,8 @@ struct Processor {
   int64_t l2_bytes;
   // Intel's cores follow a panel's streams faster than they serve prefetch instructions. AMD's do not.
   bool follows_streams;
+  // AMD's read memory as fast with a non-temporal prefetch. Intel's are reported not to.
+  bool reads_past_caches = false;
 };
 
 const Processor& this_processor();

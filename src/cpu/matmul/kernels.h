@@ -6,7 +6,7 @@
 //
 //   panel      nr columns of the weights, packed. It is one or more streams.
 //   stream     nr / streams of a panel's columns, as one run of memory along k. Memory serves several runs at once
-//              faster than one, so the streams of a packed weight lie far apart.
+//              faster than one, so the streams of a packed weight lie far apart. Each goes on in the next panel.
 //   segment    kc elements along k. The activations are packed a segment at a time, as [segment][row].
 //   group      the elements along k that share a scale.
 //   totals     the sums so far: int32 where the codes are integers and no scale changes along k, and otherwise fp32.
@@ -52,6 +52,7 @@ struct PackedRows {
 struct PanelCodes {
   const std::byte* start;
   int64_t stride;  // the bytes from one stream to the next; for multiply_in_place(), from one column to the next
+  bool past_caches = false;  // a kernel that follows the streams should leave them out of the outer caches
 };
 
 // Scales that differ between columns come as [word][nr], a word holding those of as many groups as fit.

@@ -13,6 +13,9 @@ namespace {
 // In words. It keeps the rows of a tile's totals out of the same cache sets.
 constexpr int64_t kTotalsGap = 16;
 
+// The panels in a strip, where they are narrowest.
+constexpr int64_t kMostAheads = 8;
+
 // Sets a thread up for a kernel, for as long as it lives.
 class KernelScope {
  public:
@@ -134,12 +137,9 @@ class Product::Task {
     const int64_t windows = ceil_div(columns.size(), blocking_.ns) * per_strip;
     const auto strip_at = [&](int64_t index) { return columns.slice(index / per_strip, blocking_.ns); };
     const auto depths_at = [&](int64_t index) { return Range{0, k_}.slice(index % per_strip, blocking_.kw); };
-    if (windows > 0 && std::exchange(starts_cold_, false)) {
-      const Runs first = weights_->runs_of(strip_at(0), depths_at(0));
-      for (int64_t run = 0; run < first.count; ++run) fetch_now(first.start + run * first.stride, first.bytes);
-    }
     for (int64_t index = 0; index < windows; ++index) {
-      ahead_ = Prefetcher();
+      aheads_[0] = Prefetcher();
+      last_ahead_ = 0;
       if (index + 1 < windows) {
         prefetch(*weights_, strip_at(index + 1), depths_at(index + 1));
       } else if (!next.columns.empty()) {
@@ -161,7 +161,13 @@ class Product::Task {
   }
 
   void prefetch(const WeightPanels& weights, Range strip, Range depths) {
-    if (blocking_.prefetch_pace > 0) ahead_ = Prefetcher(weights.runs_of(strip, depths), blocking_.prefetch_pace);
+    // Packed panels do not lie evenly apart, so each has a prefetcher of its own.
+    const int64_t together = weights.order() == WeightOrder::packed ? nr_ : strip.size();
+    const int64_t count = blocking_.prefetch_pace > 0 ? std::min(ceil_div(strip.size(), together), kMostAheads) : 0;
+    for (int64_t index = 0; index < count; ++index) {
+      aheads_[index] = Prefetcher(weights.runs_of(strip.slice(index, together), depths), blocking_.prefetch_pace);
+      last_ahead_ = index;
+    }
     // The kernels for groups fetch their scales as they go.
     if (product_.scaling_ == Scaling::mx) weights.fetch_scales(strip, depths);
   }
@@ -172,11 +178,12 @@ class Product::Task {
     // The caller's weights have no padding, so their ragged edges are left over.
     const Range depths{window.begin, packed ? window.end : window.end / kBlockSide * kBlockSide};
     if (depths.empty() || (!packed && panel.size() < nr_)) return window.begin;
+    Prefetcher idle;
     const PanelCodes codes =
-        packed ? weights_->codes(panel, depths, scratch_.panel, ahead_) : weights_->in_place(panel.begin, depths.begin);
+        packed ? weights_->codes(panel, depths, scratch_.panel, idle) : weights_->in_place(panel.begin, depths.begin);
     const PanelJob job = job_for(panel, depths, codes, totals);
     if (has_extreme_scales(job, panel, depths)) return window.begin;
-    packed ? kernel_.run(job, ahead_) : kernel_.multiply_in_place(job);
+    packed ? kernel_.run(job, idle) : kernel_.multiply_in_place(job);
     poll();
     return depths.end;
   }
@@ -187,12 +194,13 @@ class Product::Task {
       assert(depths.begin / kernel_.kc == (depths.end - 1) / kernel_.kc);
       for (int64_t index = 0; index * nr_ < strip.size(); ++index) {
         const Range panel = strip.slice(index, nr_);
+        Prefetcher& ahead = aheads_[std::min(index, last_ahead_)];
         const PanelJob job =
-            job_for(panel, depths, weights_->codes(panel, depths, scratch_.panel, ahead_), totals + index * nr_);
+            job_for(panel, depths, weights_->codes(panel, depths, scratch_.panel, ahead), totals + index * nr_);
         if (has_extreme_scales(job, panel, depths)) {
           multiply_with_extreme_scales(kernel_, job, weight_type_, scratch_.group_sums.data());
         } else {
-          kernel_.run(job, ahead_);
+          kernel_.run(job, ahead);
         }
       }
       poll();
@@ -261,9 +269,8 @@ class Product::Task {
   int64_t nr_ = kernel_.panel.nr;
   int64_t totals_stride_ = blocking_.nc + kTotalsGap;
   ProductScratch& scratch_ = worker_.scratch<ProductScratch>();
-  Prefetcher ahead_;
-  // Nothing has fetched a task's first window. One sweep gets it faster than a kernel's jumps between short streams.
-  bool starts_cold_ = blocking_.whole_windows && blocking_.prefetch_pace > 0;
+  std::array<Prefetcher, kMostAheads> aheads_;
+  int64_t last_ahead_ = 0;
 };
 
 const MatmulKernel& kernel_for(const Kernels& kernels, const ProductProblem& problem) {

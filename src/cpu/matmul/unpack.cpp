@@ -11,7 +11,7 @@ void WeightPanels::unpack(int64_t column, Range depths, float* values) const {
   const int64_t first = column - lane;
   const int64_t together = layout_.stream_columns();
   const std::byte* const line =
-      weights_.data + codes_offset(first, 0) + lane / together * packed_stream_stride() + lane % together * layout_.kr;
+      weights_.data + codes_offset(first, 0) + lane / together * packed_stream_stride_ + lane % together * layout_.kr;
   std::array<std::byte, kMxDepth> codes{};
   const int64_t origin = bytes_of(weights_.type, depths.begin);
   for (int64_t i = 0; i < bytes_of(weights_.type, depths.size()); ++i) {

@@ -29,9 +29,8 @@ int64_t line_stride_of(const ProductProblem& problem) {
 }
 
 // Streams that lay a power of two apart would crowd the same cache sets and memory banks.
-int64_t packed_column_bytes_of(const ProductProblem& problem, const PanelLayout& layout) {
-  const int64_t bytes = round_up(bytes_of(problem.weights.type, problem.k), layout.padding);
-  return bytes % kKiB == 0 ? bytes + 5 * layout.kr : bytes;
+int64_t stream_stride_for(int64_t stream_bytes) {
+  return stream_bytes % kKiB == 0 ? stream_bytes + 5 * kCacheLine : stream_bytes;
 }
 
 }  // namespace
@@ -62,7 +61,7 @@ Buffer pack_weights(Context& context, const ProductProblem& problem) {
       for (int64_t step = 0; step * kMaxKc < problem.k; ++step) {
         const Range depths = Range{0, problem.k}.slice(step, kMaxKc);
         source.make_panel(columns, depths, packed.data() + source.codes_offset(columns.begin, depths.begin),
-                          source.packed_stream_stride(), scratch.spare.data(), idle);
+                          source.packed_stream_stride_, scratch.spare.data(), idle);
         if (has_column_groups(format)) {
           uint32_t* const scales = words_at(source.scales_offset(columns.begin, depths.begin));
           source.make_scales(columns, depths, scales);
@@ -84,11 +83,15 @@ WeightPanels::WeightPanels(const Kernels& kernels, const MatmulKernel& kernel, c
       stored_(stored_type(problem)),
       order_(order_of(problem)),
       line_stride_(line_stride_of(problem)),
-      packed_column_bytes_(packed_column_bytes_of(problem, layout_)) {}
+      packed_column_bytes_(round_up(bytes_of(weights_.type, problem.k), layout_.padding)),
+      packed_stream_stride_(stream_stride_for(codes_offset(round_up(problem.n, layout_.nr), 0))) {}
 
 PanelCodes WeightPanels::codes(Range columns, Range depths, PanelScratch& scratch, Prefetcher& ahead) const {
   assert(columns.begin % layout_.nr == 0 && columns.size() <= layout_.nr && depths.begin % kBlockSide == 0);
-  if (is_packed()) return {weights_.data + codes_offset(columns.begin, depths.begin), packed_stream_stride()};
+  if (is_packed()) {
+    return {weights_.data + codes_offset(columns.begin, depths.begin), packed_stream_stride_,
+            weights_.read_once && this_processor().reads_past_caches};
+  }
   assert(bytes_of(weights_.type, depths.size()) <= kMaxKc);
   const int64_t stream_stride = kMaxKc * layout_.stream_columns();
   if (problem_.weight_codes.scales) {
@@ -173,8 +176,9 @@ GemvJob::Weights WeightPanels::for_gemv(int64_t column) const {
 
 Runs WeightPanels::runs_of(Range columns, Range depths) const {
   if (is_packed()) {
-    return {weights_.data + codes_offset(columns.begin, depths.begin), codes_offset(0, depths.size()),
-            ceil_div(columns.size(), layout_.nr) * layout_.streams, packed_stream_stride()};
+    assert(columns.size() <= layout_.nr);
+    return {weights_.data + codes_offset(columns.begin, depths.begin), codes_offset(0, depths.size()), layout_.streams,
+            packed_stream_stride_};
   }
   const Patch patch = patch_of(columns, depths);
   if (!is_nz()) return {start_of(patch), patch.bytes.size(), patch.lines.size(), line_stride_};
@@ -193,11 +197,11 @@ void WeightPanels::fetch_scales(Range columns, Range depths) const {
 }
 
 int64_t WeightPanels::codes_offset(int64_t column, int64_t depth) const {
-  return column * packed_column_bytes_ + bytes_of(weights_.type, depth) * layout_.stream_columns();
+  return column / layout_.streams * packed_column_bytes_ + bytes_of(weights_.type, depth) * layout_.stream_columns();
 }
 
 int64_t WeightPanels::scales_offset(int64_t column, int64_t depth) const {
-  const int64_t start = codes_offset(round_up(problem_.n, layout_.nr), 0);
+  const int64_t start = layout_.streams * packed_stream_stride_;
   if (!has_column_groups(groups_.format)) return start;
   const auto words_to = [&](int64_t end) {
     return words_for(groups_.format.type, ceil_div(end, groups_.format.depth));

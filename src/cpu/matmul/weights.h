@@ -1,7 +1,8 @@
 // Gives a kernel the weights a panel at a time, in whichever layout they have. Nothing is kept between calls.
 //
-// A packed weight is a panel of all k for each nr columns, and after those the same for any scales that differ
-// between columns, and for any zero points.
+// In a packed weight, each stream runs through all the panels in turn: first stream 0 of every panel, then stream 1.
+// A product of few rows then reads a few unbroken runs of memory, which is a tenth faster than starting new ones for
+// each panel. After the codes come any scales that differ between columns, panel by panel, and then any zero points.
 #pragma once
 
 #include <span>
@@ -51,9 +52,9 @@ class WeightPanels {
   [[nodiscard]] bool suit_gemv() const;
   [[nodiscard]] GemvJob::Weights for_gemv(int64_t column) const;
 
-  // These two take any number of panels. The first gives the memory of their codes, and the second prefetches their MX
-  // scales at once.
+  // The memory of the codes. Unless the weights are packed, it takes any number of panels.
   [[nodiscard]] Runs runs_of(Range columns, Range depths) const;
+  // Prefetches the MX scales of any number of panels at once.
   void fetch_scales(Range columns, Range depths) const;
 
   // The values of one column of packed weights, for depths within one aligned 32.
@@ -77,7 +78,6 @@ class WeightPanels {
   [[nodiscard]] int64_t codes_offset(int64_t column, int64_t depth) const;
   [[nodiscard]] int64_t scales_offset(int64_t column, int64_t depth) const;
   [[nodiscard]] int64_t zero_points_offset(int64_t column, int64_t depth) const;
-  [[nodiscard]] int64_t packed_stream_stride() const { return packed_column_bytes_ * layout_.stream_columns(); }
 
   [[nodiscard]] Patch patch_of(Range columns, Range depths) const;
   [[nodiscard]] const std::byte* start_of(const Patch& patch) const;
@@ -102,6 +102,7 @@ class WeightPanels {
   WeightOrder order_;
   int64_t line_stride_;  // of unpacked weights, in bytes; in NZ format, between strips
   int64_t packed_column_bytes_;
+  int64_t packed_stream_stride_;
 };
 
 }  // namespace qfuse::cpu

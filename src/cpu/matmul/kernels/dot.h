@@ -33,6 +33,16 @@ int64_t words_in(int64_t depth) {
   return static_cast<int64_t>((static_cast<uint64_t>(depth) + Dot::kCodes - 1) / Dot::kCodes);
 }
 
+// For a kernel of few rows, at each vector of weights. A packed weight's streams go on in the next panel, so only a
+// panel that was made for this job needs the window's prefetcher.
+[[gnu::always_inline]] inline void fetch_along_stream(const uint32_t* words, int vector, bool past_caches,
+                                                      Prefetcher& ahead) {
+  const uint32_t* const later = words + kKiB / kWordBytes;
+  if (past_caches) return __builtin_prefetch(later, 0, 0);
+  __builtin_prefetch(later);
+  if (vector * kVectorBytes % kCacheLine == 0) ahead.fetch();
+}
+
 // Calls `body(value)` with the value as a constant.
 template <int kLeast, int kMost, typename Body>
 void with_constant(int64_t value, const Body& body) {

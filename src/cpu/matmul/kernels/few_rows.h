@@ -17,6 +17,7 @@ class FewRows {
     constexpr int kVectors = kRows * kPanelVectors + 8 <= kRegisters ? kPanelVectors : 2;
     const Dot dot(*job.table);
     const int64_t stream_stride = job.weights.stride / kWordBytes;
+    const bool past_caches = !kKeeps && job.weights.past_caches;
     Prefetcher ahead = shared_ahead;
     for_each_segment(job, [&](const PanelJob& segment, int64_t first_word) {
       for (int64_t column = 0; column < kNr; column += kVectors * kLanes) {
@@ -24,8 +25,7 @@ class FewRows {
                                       column / kLanes * stream_stride + first_word * kLanes;
         multiply_segment<kVectors, kKeeps>(dot, segment, column, [&](int64_t word, int vector) {
           const uint32_t* const words = panel + vector * stream_stride + word * kLanes;
-          __builtin_prefetch(words + kNearBytes / kWordBytes);
-          if (vector * kVectorBytes % kCacheLine == 0) ahead.fetch();
+          fetch_along_stream(words, vector, past_caches, ahead);
           return load_bits<U32>(words);
         });
       }

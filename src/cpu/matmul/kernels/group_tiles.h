@@ -189,6 +189,7 @@ class GroupTiles {
     constexpr int kVectors = kRows * kPanelVectors + 8 <= kRegisters ? kPanelVectors : 2;
     const int64_t stream_words = job.weights.stride / kWordBytes;
     const int64_t groups = groups_in(job.depth);
+    const bool past_caches = job.weights.past_caches;
     Columns columns(job.scales);
     Prefetcher ahead = shared_ahead;
     for (int64_t first = 0; first < groups; first += kGroups) {
@@ -206,8 +207,7 @@ class GroupTiles {
           tile.template start_group<!kInt4 && kStartOffset != 0>(x);
           for (int word = 0; word < kPanelWords; ++word, panel += kLanes) {
             unrolled<kVectors>([&](int vector) {
-              __builtin_prefetch(panel + vector * stream_words + kNearBytes / kWordBytes);
-              if (vector * kVectorBytes % kCacheLine == 0) ahead.fetch();
+              fetch_along_stream(panel + vector * stream_words, vector, past_caches, ahead);
               U32 weights[kWordSteps];
               expand(load_bits<U32>(panel + vector * stream_words), weights);
               unrolled<kWordSteps>([&](int step) {

@@ -57,19 +57,14 @@ class ColumnScales {
     byte_shift_ = 24 - 8 * (group % 4);
   }
 
-  // They lie apart from the codes, so they make streams of their own. Like the codes, they come in two stages.
+  // They lie apart from the codes, so they make streams of their own.
   // GCC drops a call that only prefetches, so this is always inlined and uses no lambda.
   [[gnu::always_inline]] void fetch_ahead() const {
-    constexpr int64_t kFar = 48 * kNr;
     constexpr int64_t kNear = 8 * kNr;
 #pragma GCC unroll 4
-    for (int64_t word = 0; word < kNr; word += kCacheLine / kWordBytes) {
-      fetch_into_l2(scales_ + kFar + word);
-      __builtin_prefetch(scales_ + kNear + word);
-    }
+    for (int64_t word = 0; word < kNr; word += kCacheLine / kWordBytes) __builtin_prefetch(scales_ + kNear + word);
     if (!have_zero_points()) return;
     const uint32_t* const line = given_.zero_points + zero_points_ + byte_shift_ / 8 * kLanes;
-    fetch_into_l2(line + kFar / 2);
     __builtin_prefetch(line + kNear / 2);
   }
 
