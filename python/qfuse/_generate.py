@@ -124,6 +124,10 @@ def _memory(comm: qfuse.Communicator, model: Any) -> str:
 
 def _decoding(options: argparse.Namespace, config: Any) -> dict[str, Any]:
     """`generate`'s keywords for one streamed answer, whatever search the model's own settings ask for."""
+    for name in ("bos_token_id", "eos_token_id", "pad_token_id"):
+        ids = getattr(config, name)
+        if ids is not None and not all(type(one) is int for one in (ids if isinstance(ids, list) else [ids])):
+            raise ArgumentError(f"MODEL is {options.model}, whose {name} is {ids!r}, but must be a token's number")
     keywords = dict(_ONE_ANSWER)
     if options.temperature is not None:
         keywords |= {"do_sample": True, "temperature": options.temperature}

@@ -95,6 +95,15 @@ def test_a_models_stop_strings_end_the_answer(folder, continued, tmp_path, capfd
     assert capfd.readouterr().out == first + "\n"
 
 
+@pytest.mark.parametrize("settings", [{"eos_token_id": "</s>"}, {"eos_token_id": [2, "3"]}, {"bos_token_id": 1.5}])
+def test_a_token_that_is_no_number_is_named(folder, tmp_path, capfd, settings):
+    own = shutil.copytree(folder, tmp_path / "copy")
+    (own / "generation_config.json").write_text(json.dumps(settings))
+    assert main(["generate", str(own), "Hello", *FLAGS]) != 0
+    ((name, value),) = settings.items()
+    assert f"whose {name} is {value!r}, but must be a token's number" in capfd.readouterr().err
+
+
 def test_a_chat_remembers_and_reads_only_what_is_new(folder, chat, monkeypatch, capfd):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\ufeffHello\r\n\nMore".encode()), "utf-8"))
     assert main(["generate", str(folder), *FLAGS]) == 0
