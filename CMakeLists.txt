@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(qfuse VERSION 0.1.0 DESCRIPTION "Fused operators for quantized, tensor-parallel transformers" LANGUAGES CXX)
+project(qfuse VERSION 0.2.0 DESCRIPTION "Fused operators for quantized, tensor-parallel transformers" LANGUAGES CXX)
 
 option(QFUSE_TESTS "Build the tests; needs GoogleTest and RapidCheck" OFF)
 option(QFUSE_FUZZERS "Build the fuzzers with the tests; needs Clang" OFF)

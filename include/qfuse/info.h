@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <utility>
 #include <vector>
 
 namespace qfuse {
@@ -14,9 +13,13 @@ namespace qfuse {
 // Throws Error if a QFUSE_* setting is bad or asks for an instruction set that this CPU lacks.
 [[gnu::visibility("default")]] std::string instruction_set();
 
-// For each named scheme, its name and the origin of its matmul kernel, such as "int8" and "avx512+amx". Throws
-// likewise.
-[[gnu::visibility("default")]] std::vector<std::pair<std::string, std::string>> matmul_kernels();
+struct KernelInUse {
+  std::string scheme;      // such as "int8"
+  std::string kernel_set;  // such as "avx512+amx"
+};
+
+// For each named scheme, the set of kernels that multiplies it. Throws as instruction_set() does.
+[[gnu::visibility("default")]] std::vector<KernelInUse> matmul_kernels();
 
 // The next two load nothing into this process, where MPI or CUDA could take the place of the program's own copy. They
 // try in a child process, which can take a second, and throw Error if none can be started.

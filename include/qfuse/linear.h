@@ -40,8 +40,8 @@ class [[gnu::visibility("default")]] Packed {
 
 // Looks up rows of an (n, k) weight, as embeddings are, on the CPU only. `result` is (rows.size(), k), and gets the
 // bits that dequantizing the weight before it was packed gives.
-[[gnu::visibility("default")]] void dequantize(Context& context, const Packed& weight, std::span<const int64_t> rows,
-                                               const View& result);
+[[gnu::visibility("default")]] void dequantize_rows(Context& context, const Packed& weight,
+                                                    std::span<const int64_t> rows, const View& result);
 
 struct LinearOptions {
   // These two count once: each rank adds its own after the sum, which is by then rounded to the output's type.

@@ -152,7 +152,7 @@ void run_embedding(nb::handle ids, nb::handle table, nb::handle channels, nb::ha
   const auto context = context_for(result, target);
   const auto& packed = nb::cast<const Packed&>(table);
   const WithoutGil others_may_run;
-  dequantize(*context, packed, rows, View(target.data, target.type, {count, width}));
+  dequantize_rows(*context, packed, rows, View(target.data, target.type, {count, width}));
   for (int64_t index = 0; index < count; ++index) {
     std::byte* const row = static_cast<std::byte*>(target.data) + index * width * size;
     for (int64_t channel = 0; channel < large.shape[0]; ++channel) {

@@ -55,7 +55,7 @@ void run_dequantize(Any parts, Any result) {
 void run_look_up(const Packed& weight, const std::vector<int64_t>& rows, Any result) {
   expect_untraced(result);
   const View target = view_of(result, "result");
-  compute(result, target, [&](Context& context) { dequantize(context, weight, rows, target); });
+  compute(result, target, [&](Context& context) { dequantize_rows(context, weight, rows, target); });
 }
 
 Packed run_pack(Any parts) {
@@ -231,7 +231,11 @@ NB_MODULE(_native, module) {
   module.def("threads", threads);
   module.def("version", version);
   module.def("instruction_set", instruction_set);
-  module.def("matmul_kernels", matmul_kernels);
+  module.def("matmul_kernels", [] {
+    nb::dict all;
+    for (const KernelInUse& one : matmul_kernels()) all[one.scheme.c_str()] = one.kernel_set;
+    return all;
+  });
   module.def("transports", transports, nb::call_guard<WithoutGil>());
   module.def("backends", backends, nb::call_guard<WithoutGil>());
 }

@@ -16,7 +16,7 @@ def info() -> dict[str, Any]:
         "threads": _native.threads(),
         "transports": _native.transports(),
         "backends": _native.backends(),
-        "matmul_kernels": dict(_native.matmul_kernels()),
+        "matmul_kernels": _native.matmul_kernels(),
         "placement": _placement.describe(),
     }
 

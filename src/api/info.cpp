@@ -10,10 +10,10 @@ std::string version() { return QFUSE_VERSION; }
 
 std::string instruction_set() { return devices::instruction_set(); }
 
-std::vector<std::pair<std::string, std::string>> matmul_kernels() {
-  std::vector<std::pair<std::string, std::string>> all;
+std::vector<KernelInUse> matmul_kernels() {
+  std::vector<KernelInUse> all;
   all.reserve(kSchemes.size());
-  for (const auto& [name, scheme] : kSchemes) all.emplace_back(name, devices::kernel_for(scheme));
+  for (const auto& [name, scheme] : kSchemes) all.push_back({std::string(name), devices::kernel_for(scheme)});
   return all;
 }
 

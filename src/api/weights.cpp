@@ -65,7 +65,7 @@ Scheme Packed::scheme() const { return detail::Access::state(*this).scheme; }
 
 int64_t Packed::bytes() const { return detail::Access::state(*this).weight.bytes; }
 
-void dequantize(Context& context, const Packed& weight, std::span<const int64_t> rows, const View& result) {
+void dequantize_rows(Context& context, const Packed& weight, std::span<const int64_t> rows, const View& result) {
   api::run_call(context, [&](backend::Engine& engine) {
     const api::CheckedWeight checked(engine, weight);
     ProductProblem product;

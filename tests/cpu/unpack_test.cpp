@@ -33,10 +33,10 @@ TEST_P(Unpack, GivesWhatDequantizeGives) {
     const qfuse::Packed packed = pack(context(), codes);
     std::vector<float> found(expected.size());
     const View result(found.data(), DataType::float32, {std::ssize(rows), kK});
-    dequantize(context(), packed, rows, result);
+    dequantize_rows(context(), packed, rows, result);
     EXPECT_TRUE(found == expected) << static_cast<int>(scheme.type) << " by " << static_cast<int>(scheme.granularity);
     for (const int64_t outside : {int64_t{-1}, kN})
-      EXPECT_THROW(dequantize(context(), packed, std::vector(rows.size(), outside), result), qfuse::Error);
+      EXPECT_THROW(dequantize_rows(context(), packed, std::vector(rows.size(), outside), result), qfuse::Error);
   }
 }
 

@@ -2,7 +2,14 @@
 #include <gtest/gtest.h>
 
 #include "aclnnop/aclnn_add_layer_norm_quant.h"
+#include "aclnnop/aclnn_add_rms_norm_dynamic_quant.h"
+#include "aclnnop/aclnn_dynamic_block_quant.h"
+#include "aclnnop/aclnn_dynamic_mx_quant.h"
+#include "aclnnop/aclnn_matmul_all_reduce.h"
 #include "aclnnop/aclnn_quant_matmul_all_reduce_v2.h"
+#include "aclnnop/aclnn_quant_matmul_v5.h"
+#include "aclnnop/aclnn_quantize.h"
+#include "aclnnop/aclnn_swi_glu.h"
 #include "aclnnop/aclnn_trans_matmul_weight.h"
 #include "faults/shortage.h"
 #include "support/environment.h"
@@ -13,9 +20,13 @@ namespace {
 // Enough work for a second thread.
 constexpr int64_t kRows = 32, kDepth = 1024, kColumns = 64;
 
-// One thread drives two ranks through a norm and a matmul. It stops at the first error, and gives back all that it has.
+enum class Operators { fused, of_a_block };
+
+// One thread drives two ranks through some operators. It stops at the first error, and gives back all that it has.
 class CannProgram {
  public:
+  explicit CannProgram(Operators operators) : operators_(operators) {}
+
   bool meets_error() {
     if (start() && queue(0) && queue(1) && synchronize()) check_sums();
     tear_down();
@@ -72,23 +83,56 @@ class CannProgram {
           ok(aclrtMemsetAsync(device.memory, kMemoryBytes, 0x3C, kMemoryBytes, device.stream))))
       return false;
     next_ = static_cast<std::byte*>(device.memory);
+    stream_ = device.stream;
+    return (operators_ == Operators::fused ? queue_fused(group.data()) : queue_block(rank, group.data())) &&
+           ok(HcclBarrier(comms_.at(rank), stream_)) && ok(aclrtRecordEvent(device.event, stream_)) &&
+           ok(aclrtStreamWaitEvent(nullptr, device.event));
+  }
+
+  // Both phases. The workspace lies after the last tensor.
+  bool run(auto* first_phase, auto* second_phase, auto... arguments) {
+    uint64_t size = 0;
+    aclOpExecutor* executor = nullptr;
+    return !failed_ && ok(first_phase(arguments..., &size, &executor)) &&
+           ok(second_phase(next_, size, executor, stream_));
+  }
+
+  bool queue_fused(const char* group) {
     aclTensor *output = tensor(ACL_BF16, {kRows, kColumns}), *x = tensor(ACL_BF16, {kRows, kDepth}),
               *gamma = tensor(ACL_BF16, {kDepth}), *codes = tensor(ACL_INT8, {kRows, kDepth}),
               *row_scales = tensor(ACL_FLOAT, {kRows}), *weight = tensor(ACL_INT8, {kDepth, kColumns}),
               *column_scales = tensor(ACL_FLOAT, {kColumns});
-    uint64_t size = 0;
-    aclOpExecutor* executor = nullptr;
-    const auto run = [&](auto* second_phase) { return ok(second_phase(next_, size, executor, device.stream)); };
-    return !failed_ && ok(aclnnTransMatmulWeightGetWorkspaceSize(weight, &size, &executor)) &&
-           run(aclnnTransMatmulWeight) &&
-           ok(aclnnAddLayerNormQuantGetWorkspaceSize(x, x, gamma, gamma, nullptr, nullptr, nullptr, nullptr, nullptr,
-                                                     "dynamic", 1e-5, false, true, codes, codes, x, row_scales,
-                                                     row_scales, &size, &executor)) &&
-           run(aclnnAddLayerNormQuant) &&
-           ok(aclnnQuantMatmulAllReduceV2GetWorkspaceSize(codes, weight, nullptr, nullptr, column_scales, row_scales,
-                                                          group.data(), "sum", 0, 1, output, &size, &executor)) &&
-           run(aclnnQuantMatmulAllReduceV2) && ok(HcclBarrier(comms_.at(rank), device.stream)) &&
-           ok(aclrtRecordEvent(device.event, device.stream)) && ok(aclrtStreamWaitEvent(nullptr, device.event));
+    return run(aclnnTransMatmulWeightGetWorkspaceSize, aclnnTransMatmulWeight, weight) &&
+           run(aclnnAddLayerNormQuantGetWorkspaceSize, aclnnAddLayerNormQuant, x, x, gamma, gamma, nullptr, nullptr,
+               nullptr, nullptr, nullptr, "dynamic", 1e-5, false, true, codes, codes, x, row_scales, row_scales) &&
+           run(aclnnQuantMatmulAllReduceV2GetWorkspaceSize, aclnnQuantMatmulAllReduceV2, codes, weight, nullptr,
+               nullptr, column_scales, row_scales, group, "sum", 0, 1, output);
+  }
+
+  // One operator of each family. Only the last needs both ranks.
+  bool queue_block(int rank, const char* group) {
+    aclTensor *output = tensor(ACL_BF16, {kRows, kColumns}), *x = tensor(ACL_BF16, {kRows, kColumns}),
+              *weight = tensor(ACL_BF16, {kColumns, kColumns}), *terms = tensor(ACL_BF16, {kColumns});
+    return (rank > 0 || queue_local(x, terms, output)) &&
+           run(aclnnMatmulAllReduceGetWorkspaceSize, aclnnMatmulAllReduce, x, weight, terms, group, "sum", 0, 1,
+               output);
+  }
+
+  bool queue_local(aclTensor* x, aclTensor* terms, aclTensor* y) {
+    aclTensor *codes = tensor(ACL_INT8, {kRows, kColumns}), *scales = tensor(ACL_FLOAT, {kRows}),
+              *weight = tensor(ACL_INT8, {kColumns, kColumns}), *half = tensor(ACL_BF16, {kRows, kColumns / 2}),
+              *float8 = tensor(ACL_FLOAT8_E4M3FN, {kRows, kColumns}), *block_scale = tensor(ACL_FLOAT, {1, 1}),
+              *exponents = tensor(ACL_FLOAT8_E8M0, {kRows, 1, 2});
+    return run(aclnnQuantizeGetWorkspaceSize, aclnnQuantize, x, terms, nullptr, ACL_INT8, 1, codes) &&
+           run(aclnnAddRmsNormDynamicQuantGetWorkspaceSize, aclnnAddRmsNormDynamicQuant, x, x, terms, nullptr, nullptr,
+               1e-5, codes, codes, y, scales, scales) &&
+           run(aclnnQuantMatmulV5GetWorkspaceSize, aclnnQuantMatmulV5, codes, weight, scales, terms, nullptr, nullptr,
+               nullptr, nullptr, terms, false, false, 0, y) &&
+           run(aclnnSwiGluGetWorkspaceSize, aclnnSwiGlu, y, -1, half) &&
+           run(aclnnDynamicBlockQuantGetWorkspaceSize, aclnnDynamicBlockQuant, y, 0.0, nullptr, ACL_FLOAT8_E4M3FN, 128,
+               128, float8, block_scale) &&
+           run(aclnnDynamicMxQuantGetWorkspaceSize, aclnnDynamicMxQuant, y, -1, nullptr, ACL_FLOAT8_E4M3FN, 32, 0,
+               float8, exponents);
   }
 
   // Both ranks keep their places meanwhile, so one whose work failed must have told the other.
@@ -102,10 +146,13 @@ class CannProgram {
     return !failed_ && ok(aclrtSynchronizeDevice());
   }
 
-  // Every input is bytes of 0x3C, so a sum is 2 ranks x 1024 x beta x 60 x the column's scale, or 16.19.
+  // Every input is bytes of 0x3C, which is b = 0.011475 in bf16. So the fused sum is 2 ranks x 1024 x b x 60 x the
+  // column's scale, or 16.19, and the block's is 2 x (64 x b x b + b), or 0.0398.
   void check_sums() const {
-    for (const Device& device : devices_)
-      EXPECT_EQ(static_cast<const uint16_t*>(device.memory)[kRows * kColumns - 1], 0x4182);
+    for (const Device& device : devices_) {
+      EXPECT_EQ(static_cast<const uint16_t*>(device.memory)[kRows * kColumns - 1],
+                operators_ == Operators::fused ? 0x4182 : 0x3D23);
+    }
   }
 
   void tear_down() {
@@ -122,24 +169,27 @@ class CannProgram {
   }
 
   static constexpr int64_t kTensorBytes = kDepth * kColumns;
-  static constexpr int64_t kMemoryBytes = 8 * kTensorBytes;
+  static constexpr int64_t kMemoryBytes = 12 * kTensorBytes;
 
+  Operators operators_;
   std::array<Device, 2> devices_{};
+  aclrtStream stream_ = nullptr;  // of the rank that is being queued
   std::array<HcclComm, 3> comms_{};
-  std::array<aclTensor*, 14> tensors_{};
+  std::array<aclTensor*, 15> tensors_{};
   size_t tensor_count_ = 0;
   std::byte* next_ = nullptr;
   bool failed_ = false;
 };
 
-void try_cann_program(Shortage shortage) {
+void try_cann_program(Shortage shortage, Operators operators = Operators::fused) {
   const support::Variable threads("QFUSE_THREADS", "2");
-  fail_each_request(shortage, [] { return CannProgram().meets_error(); });
+  fail_each_request(shortage, [=] { return CannProgram(operators).meets_error(); });
 }
 
 TEST(CannFaults, AnyOneAllocationMayFail) { try_cann_program(Shortage::memory_once); }
 TEST(CannFaults, MemoryMayRunOutForGood) { try_cann_program(Shortage::memory_lasting); }
 TEST(CannFaults, AnyThreadMayFailToStart) { try_cann_program(Shortage::thread); }
+TEST(CannFaults, AnyAllocationOfABlockMayFail) { try_cann_program(Shortage::memory_once, Operators::of_a_block); }
 
 }  // namespace
 }  // namespace faults

@@ -4,6 +4,7 @@
 #include "devices/devices.h"
 #include "faults/requests.h"
 #include "faults/shortage.h"
+#include "qfuse/detail/decoder.h"
 #include "qfuse/qfuse.h"
 #include "support/environment.h"
 
@@ -79,8 +80,53 @@ class LayerRank {
   std::array<std::array<float, kColumns>, 2> steps_{};
 };
 
+// The calls of a model's step, with one block in int4 whose weights are all ones.
+class ModelRank {
+ public:
+  void run(Communicator& comm) {
+    try {
+      step(comm);
+    } catch (const std::exception& error) {
+      comm.abandon(error.what());
+      throw;
+    }
+  }
+
+ private:
+  static constexpr int64_t kTokens = 3, kWidth = 32;
+
+  [[nodiscard]] View ones(const qfuse::Dims& shape) const { return {ones_.data(), DataType::float32, shape}; }
+
+  void step(Communicator& comm) {
+    using namespace qfuse::detail;
+    qfuse::Context context({.threads = 1});
+    const LinearLayer layer{pack(context, quantize(context, ones({kWidth, kWidth}), Scheme::int4)), Scheme::int8_group};
+    const NormLayer norm{ones({kWidth}), {}, {.norm = qfuse::Norm::rms}};
+    const BlockLayers block{
+        norm, {layer, layer, layer},     {}, {}, layer, {}, norm, {layer, layer}, layer, {}, kWidth, 1, 0, 1, 0,
+        true, qfuse::Activation::swiglu, 1};
+    const Decoder decoder(context, {&block, 1}, norm, DataType::float32);
+
+    std::array<std::array<float, kTokens * kWidth>, 4> rooms{};
+    const auto room = [&](int index, const qfuse::Dims& shape) {
+      return View(rooms.at(index).data(), DataType::float32, shape);
+    };
+    const std::array<int64_t, kTokens> tokens{5, 0, 9};
+    dequantize_rows(context, layer.weight, tokens, room(0, {kTokens, kWidth}));
+    const BlockStep caches{room(1, {1, 1, kTokens, kWidth}), room(2, {1, 1, kTokens, kWidth}), -1, 0};
+    const std::array rotation{ones({1, kTokens, kWidth}), ones({1, kTokens, kWidth})};
+    decoder.run(context, {room(0, {1, kTokens, kWidth}), {&caches, 1}, {}, rotation, &comm});
+    run_head(context, {room(0, {kTokens, kWidth}), layer, View(tokens.data(), DataType::int64, {1}), ones({1, kWidth}),
+                       room(3, {kTokens, kWidth})});
+    EXPECT_NEAR(rooms[3].back(), kWidth, 0.5);
+  }
+
+  std::vector<float> ones_ = std::vector<float>(kWidth * kWidth, 1);
+};
+
+template <typename Rank = LayerRank>
 void try_native_program(Shortage shortage) {
-  std::array<LayerRank, 2> ranks;
+  std::array<Rank, 2> ranks;
   fail_each_request(shortage, [&] {
     // Both ranks keep their places to the end, so one that fails must tell the other.
     std::vector<Communicator> comms;
@@ -92,6 +138,8 @@ void try_native_program(Shortage shortage) {
 TEST(NativeFaults, AnyOneAllocationMayFail) { try_native_program(Shortage::memory_once); }
 TEST(NativeFaults, MemoryMayRunOutForGood) { try_native_program(Shortage::memory_lasting); }
 TEST(NativeFaults, AnyThreadMayFailToStart) { try_native_program(Shortage::thread); }
+TEST(NativeFaults, AnyAllocationOfAModelMayFail) { try_native_program<ModelRank>(Shortage::memory_once); }
+TEST(NativeFaults, AModelMayRunOutOfMemoryForGood) { try_native_program<ModelRank>(Shortage::memory_lasting); }
 
 TEST(NativeFaults, AMatmulNeedsNoMemoryButThePlansScratch) {
   constexpr int64_t kRows = 9, kDepth = 300, kColumns = 40;

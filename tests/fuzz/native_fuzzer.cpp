@@ -34,10 +34,10 @@ DataType float_type(Input& input) { return input.one_of({bfloat16, float16, floa
 Scheme any_scheme(Input& input) {
   if (input.rarely())
     return {static_cast<DataType>(input.between(0, 20)), static_cast<Granularity>(input.between(0, 7))};
-  const Scheme scheme =
-      input.one_of({Scheme::int8, Scheme::fp8_e4m3, Scheme::fp8_e5m2, Scheme::hif8, Scheme::fp8_block, Scheme::mxfp8,
-                    Scheme::mxfp4, Scheme{int8, Granularity::tensor}, Scheme{e4m3, Granularity::tensor},
-                    Scheme::mxfp8_ceil, Scheme::int8_group, Scheme::int4, Scheme{int4, Granularity::block_1x128}});
+  const Scheme scheme = input.one_of(
+      {Scheme::int8, Scheme::fp8_e4m3, Scheme::fp8_e5m2, Scheme::hif8, Scheme::fp8_block, Scheme::mxfp8, Scheme::mxfp4,
+       Scheme{int8, Granularity::tensor}, Scheme{e4m3, Granularity::tensor}, Scheme::mxfp8_ceil, Scheme::int8_group,
+       Scheme::int4, Scheme{int4, Granularity::block_1x128}, Scheme{int8, Granularity::block_1x64}});
   return input.flag() ? scheme.with_rotation() : scheme;
 }
 
@@ -62,7 +62,10 @@ struct QuantizedOperand {
     using enum Granularity;
     if (scheme.granularity == tensor) return {1};
     const bool short_groups = scheme.granularity == mx || scheme.granularity == block_1x32;
-    shape.back() = scheme.granularity == row ? 1 : ceil_div(shape.back(), short_groups ? 32 : 128);
+    shape.back() = scheme.granularity == row ? 1
+                                             : ceil_div(shape.back(), short_groups                       ? 32
+                                                                      : scheme.granularity == block_1x64 ? 64
+                                                                                                         : 128);
     if (scheme.granularity == block_128x128) shape.end()[-2] = ceil_div(shape.end()[-2], 128);
     return shape;
   }
@@ -180,11 +183,23 @@ void convert(Input& input, Operands& all, Context& context) {
   const bool backwards = input.flag(), allocating = input.flag();
   const Operand& values = all.add(float_type(input), shape, backwards ? Use::output : Use::input);
   const QuantizedOperand quantized(all, shape, scheme, backwards ? Use::input : Use::output);
+  qfuse::QuantizeOptions options;
+  if (input.flag()) options.largest = input.usually_real(6);
   run(all, [&] {
     if (backwards) return dequantize(context, quantized.view(), view_of(values));
-    if (!allocating) return quantize(context, view_of(values), quantized.view());
+    if (!allocating) return quantize(context, view_of(values), quantized.view(), options);
     quantize(context, view_of(values), scheme);
   });
+}
+
+void look_up(Input& input, Operands& all, Context& context) {
+  const Scheme scheme = any_scheme(input);
+  const int64_t n = input.size(140), k = depth_for(input, scheme);
+  const QuantizedOperand table(all, {n, k}, scheme, Use::input, scheme.type == int4 && input.flag());
+  std::vector<int64_t> rows(input.between(0, 5));
+  for (int64_t& row : rows) row = input.usually(input.between(0, 3));
+  const Operand& result = all.add(float_type(input), {std::ssize(rows), k}, Use::output);
+  run(all, [&] { dequantize_rows(context, pack(context, table.view()), rows, view_of(result)); });
 }
 
 void exchange(Input& input, Operands& all, Context& context) {
@@ -215,7 +230,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static qfuse::Context context({.threads = 2});
   fuzz::Input input(data, size);
   fuzz::Operands all(input, fuzz::Operands::Door::native);
-  input.one_of({fuzz::linear, fuzz::linear, fuzz::fused, fuzz::norm, fuzz::convert, fuzz::exchange})(input, all,
-                                                                                                     context);
+  input.one_of({fuzz::linear, fuzz::linear, fuzz::fused, fuzz::norm, fuzz::convert, fuzz::look_up, fuzz::exchange})(
+      input, all, context);
   return 0;
 }

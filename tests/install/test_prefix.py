@@ -13,8 +13,9 @@ def test_a_cmake_project_builds_and_runs(run, prefix, tmp_path):
     run("cmake", "-S", HERE / "native", "-B", tmp_path, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", tmp_path)
     packaged = run("pkg-config", "--modversion", "qfuse", PKG_CONFIG_PATH=str(prefix / "lib/pkgconfig"))
-    assert run(tmp_path / "program") == f"passed with {packaged}"
-    assert run(tmp_path / "cann_program") == "passed\n"
+    assert run(tmp_path / "program_0_1") == f"passed with {packaged}"
+    for name in ("cann_program_0_1", "program_0_2", "cann_program_0_2"):
+        assert run(tmp_path / name) == "passed\n"
 
 
 def test_a_c_program_builds_with_pkg_config(run, prefix, tmp_path):
@@ -41,7 +42,7 @@ def test_each_cann_header_compiles_alone(run, prefix, language):
 
 def test_the_library_exports_what_is_listed(run, prefix):
     table = run("nm", "--dynamic", "--defined-only", "--demangle", prefix / "lib/libqfuse.so")
-    # Without parameters, whose spelling belongs to the compiler; native/release_0_1.cpp holds those in place.
+    # Without parameters, whose spelling belongs to the compiler; the programs in native/ hold those in place.
     names = {re.sub(r"(\[abi:\w+\])?\(.*", "", line.split(" ", 2)[2]) for line in table.splitlines()}
     assert sorted(names) == (HERE / "exported_symbols.txt").read_text().splitlines()
 

@@ -5,6 +5,8 @@ The files in release_0_1/ hold these as that release saved them, so none may cha
 - numpy.pickle: `pickle.dumps(samples(np))`
 - torch.pickle: the same for PyTorch, without those with one-byte floats, whose pickles could not be opened
 - torch.pt: `torch.save(samples(torch), ...)`
+
+Those in release_0_2/ hold `integer_samples` in the same three ways, with none left out.
 """
 
 from pathlib import Path
@@ -14,6 +16,7 @@ import numpy as np
 import qfuse
 
 SAVED = Path(__file__).with_name("release_0_1")
+SAVED_0_2 = Path(__file__).with_name("release_0_2")
 
 
 def samples(library):
@@ -41,6 +44,19 @@ def samples(library):
         ("e2m1", "uint8" if library is np else "float4_e2m1fn_x2", "mx", "float8_e8m0fnu"),
     ]
     return {kind: one(*kind) for kind in kinds}
+
+
+def integer_samples(library):
+    """With groups, zero points and the rotation, and with FP8 codes, whose tensors a pickle holds as bytes."""
+    codes, signed, unsigned = (library.asarray(np.arange(128, dtype=kind).reshape(2, 64)) for kind in "BbB")
+    scales = library.asarray([[0.5, 4], [2, 1]], dtype=library.float16)
+    zero_points = library.asarray([[-8, 7], [0, 3]], dtype=library.int8)
+    float8 = unsigned[:1].view(np.dtype("float8_e4m3fn") if library is np else library.float8_e4m3fn)
+    return {
+        "int4": qfuse.Quantized(codes, scales, "block_1x64", code_type="int4", zero_points=zero_points),
+        "int8": qfuse.Quantized(signed, scales, "block_1x32", zero_points=zero_points, rotated=True),
+        "e4m3": qfuse.Quantized(float8, scales[0, :1], "row", dtype="bfloat16", rotated=True),
+    }
 
 
 def facts_of(quantized):

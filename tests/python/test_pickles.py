@@ -3,7 +3,7 @@ import pickle
 import en_dtypes
 import numpy as np
 import pytest
-from pickled import SAVED, assert_same, samples
+from pickled import SAVED, SAVED_0_2, assert_same, integer_samples, samples
 
 import qfuse
 
@@ -17,3 +17,7 @@ def test_every_code_and_scale_type_comes_back_whole(protocol):
 
 def test_a_pickle_from_the_first_release_opens():
     assert_same(pickle.loads((SAVED / "numpy.pickle").read_bytes()), samples(np))
+
+
+def test_a_pickle_from_the_second_release_opens():
+    assert_same(pickle.loads((SAVED_0_2 / "numpy.pickle").read_bytes()), integer_samples(np))

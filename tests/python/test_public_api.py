@@ -1,15 +1,17 @@
-"""What has been released. Later versions may add to the lists and the program, and must keep what is there."""
+"""What has been released. Later versions may add to the lists and the programs, and must keep what is there."""
 
 import dataclasses
 import importlib
 import inspect
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import qfuse
+from qfuse._cli import main
 
 
 def parameters_of(function):
@@ -33,16 +35,28 @@ def describe(name, thing):
             members = {member for base in filter(is_ours, thing.__mro__) for member in vars(base)}
             for member in sorted(member for member in members if not member.startswith("_")):
                 yield from describe(f"{name}.{member}", getattr(thing, member))
+    elif hasattr(thing, "default"):
+        yield str(thing.default._schema).partition("::")[2]
     else:
         yield name
 
 
-@pytest.mark.parametrize("name", ["qfuse", "qfuse.torch"])
+@pytest.mark.parametrize("name", ["qfuse", "qfuse.torch", "qfuse.torch.npu"])
 def test_the_names_and_signatures_are_those_listed(name):
-    pytest.importorskip(name.rpartition(".")[2])
+    if name != "qfuse":
+        pytest.importorskip("torch")
     module = importlib.import_module(name)
     found = [line for public in module.__all__ for line in describe(public, getattr(module, public))]
     assert found == (Path(__file__).parent / "public_api" / f"{name}.txt").read_text().splitlines()
+
+
+def test_the_commands_flags_are_those_listed(capsys):
+    found = []
+    for command in ("generate", "quantize", "eval"):
+        with pytest.raises(SystemExit):
+            main([command, "--help"])
+        found += [f"{command} {flag}" for flag in re.findall(r"^  (--[a-z-]+)", capsys.readouterr().out, re.MULTILINE)]
+    assert found == (Path(__file__).parent / "public_api/flags.txt").read_text().splitlines()
 
 
 def test_a_program_for_the_first_release_runs():
@@ -71,6 +85,29 @@ def test_a_program_for_the_first_release_runs():
         ]
 
     np.testing.assert_allclose(qfuse.run_ranks(rank, 2), np.full((2, 3, 4, 8), 128), rtol=1e-6)
+
+
+def test_a_program_for_the_second_release_runs():
+    x, w, gamma = np.ones((3, 128), np.float32), np.full((256, 128), 0.125, np.float32), np.full(256, 3, np.float32)
+    assert "int4" in qfuse.info()["matmul_kernels"]
+    assert "placement" in qfuse.info()
+    np.testing.assert_array_equal(qfuse.quantize(x, "int8", largest=64).codes, 64)
+
+    for scheme, rotate in (("int4", False), ("int8_group", False), ("mxfp8_ceil", False), ("int8", True)):
+        q, _ = qfuse.add_norm_quant(x, x[0], scheme=scheme, norm="rms", rotate=rotate)
+        weight = qfuse.quantize(w, scheme, rotate=rotate).pack()
+        inner = qfuse.linear_act_quant(q, weight, "swiglu", "int8", np.full(256, 4, np.float32), rotate=rotate)
+        assert inner.rotated == rotate
+        np.testing.assert_allclose(inner.dequantize(), np.full((3, 128), 400), rtol=0.06)
+
+    def rank(comm):
+        tokens, weight = qfuse.quantize(x, "int8"), qfuse.quantize(w, "int8")
+        residual = np.full((3, 256), 10, np.float32)[qfuse.own_rows(3, comm)]
+        q, total = qfuse.linear_add_norm_quant(tokens, weight, gamma, residual=residual, comm=comm, split_rows=True)
+        np.testing.assert_allclose(q.dequantize(), np.full((3, 256), 3), rtol=1e-5)
+        return total
+
+    np.testing.assert_allclose(np.concatenate(qfuse.run_ranks(rank, 2)), np.full((3, 256), 42), rtol=1e-5)
 
 
 def test_a_pickle_holds_no_private_name():

@@ -48,3 +48,9 @@ def test_files_from_the_first_release_open():
     assert_same(torch.load(SAVED / "torch.pt", weights_only=False), expected)
     without_small_floats = {kind: one for kind, one in expected.items() if "float8_" not in str(kind)}
     assert_same(pickle.loads((SAVED / "torch.pickle").read_bytes()), without_small_floats)
+
+
+def test_files_from_the_second_release_open():
+    folder, expected = _pickled["SAVED_0_2"], _pickled["integer_samples"](torch)
+    assert_same(torch.load(folder / "torch.pt", weights_only=False), expected)
+    assert_same(pickle.loads((folder / "torch.pickle").read_bytes()), expected)
