@@ -91,9 +91,10 @@ void quant_matmul(Input& input) {
 void fp4_group_matmul(Input& input) {
   const DataType type = half_float(input);
   const int64_t m = input.size(8), n = input.size(70), groups = input.size(5);
+  const int64_t k = (qfuse::CheckedSize(groups) * 32).value();
   Operands all(input, Operands::Door::cann);
-  const Operand& x1 = all.add(e4m3, {m, 32 * groups});
-  const Operand& x2 = all.add(e2m1, {n, 32 * groups});
+  const Operand& x1 = all.add(e4m3, {m, k});
+  const Operand& x2 = all.add(e2m1, {n, k});
   const Operand& x2_scale = all.add(type, {n, groups});
   const Operand& y_scale = all.add(uint64, {1, n});
   const Operand& out = all.add(type, {m, n}, Use::output);
