@@ -1,5 +1,4 @@
 // The native API for the Python package, which allocates the results and documents the calls.
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>

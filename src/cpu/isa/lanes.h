@@ -95,6 +95,9 @@ class LargestMagnitude {
   I32 bits_{};
 };
 
+// For sizes below 2^22. Ties go to even.
+inline F32 nearest_integers(F32 value) { return value + 0x1.8p23F - 0x1.8p23F; }
+
 // Drops the low kCount bits, rounding to nearest with ties to even.
 template <int kCount>
 U32 shift_right_rounded(U32 bits) {

@@ -18,9 +18,6 @@ inline F32 clamped(F32 value, F32 least, F32 most) {
   return value > least ? value : least;
 }
 
-// For sizes below 2^22. Ties go to even.
-inline F32 nearest_integers(F32 value) { return value + 0x1.8p23F - 0x1.8p23F; }
-
 // The steps from the zero point to the nearest level.
 inline F32 int4_steps(F32 quotient, F32 zero_point) {
   return nearest_integers(clamped(quotient, formats::Int4::kLeast - zero_point, formats::Int4::kLargest - zero_point));

@@ -6,9 +6,6 @@
 
 namespace qfuse::cpu::QFUSE_TARGET {
 
-// Ties to even, for sizes below 2^22.
-inline F32 nearest_whole(F32 value) { return value + 0x1.8p23F - 0x1.8p23F; }
-
 // Keeps a NaN.
 inline F32 limited(F32 value, float least, float most) {
   return value < least ? splat(least) : value > most ? splat(most) : value;
@@ -21,7 +18,7 @@ F32 on_grid(F32 value, CodeRounding rounding) {
   F32 step = splat(1.0F);
   if constexpr (formats::kTypeOf<Format> == DataType::e2m1) step = size < 2 ? splat(0.5F) : size < 4 ? step : step * 2;
   const F32 steps = size / step;
-  const F32 nearest = nearest_whole(steps);
+  const F32 nearest = nearest_integers(steps);
   const F32 below = nearest > steps ? nearest - 1 : nearest;
   I32 up{};
   if (rounding == CodeRounding::away) up = steps - below >= 0.5F;

@@ -117,7 +117,7 @@ template <DataType kType>
 
 [[gnu::flatten]] void requantize(const float* values, const float* offsets, int64_t count, std::byte* codes) {
   for_each_vector(count, [=](auto at) {
-    const F32 whole = nearest_whole(limited(load_bits<F32>(values, at), -256, 255));
+    const F32 whole = nearest_integers(limited(load_bits<F32>(values, at), -256, 255));
     store_bits(round_to_int8(whole + load_bits<F32>(offsets, at)), codes, at);
   });
 }
