@@ -9,7 +9,6 @@ template <typename Integers>
 Integers greater(Integers a, Integers b) {
   return a > b ? a : b;
 }
-inline I32 lesser(I32 a, I32 b) { return a < b ? a : b; }
 
 // Returns `body.operator()<type>()` for a layer float.
 template <typename Body>
