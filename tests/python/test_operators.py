@@ -102,10 +102,11 @@ def test_a_checkpoints_unsigned_int4_layout(granularity):
         qfuse.Quantized(codes, scales, granularity, code_type="int4", zero_points=zeros).pack()
 
 
-def test_int4_takes_at_most_4_75_bits_a_weight():
-    weight = qfuse.quantize(normal(64, 256), "int4")
-    assert 8 * (weight.codes.nbytes + weight.scales.nbytes + weight.zero_points.nbytes) == 4.75 * 64 * 256
-    assert 8 * weight.pack().nbytes <= 4.75 * 64 * 256
+@pytest.mark.parametrize("k", [256, 2048, 8192])
+def test_int4_takes_at_most_4_75_bits_a_weight(k):
+    weight = qfuse.quantize(normal(64, k), "int4")
+    assert 8 * (weight.codes.nbytes + weight.scales.nbytes + weight.zero_points.nbytes) == 4.75 * 64 * k
+    assert 8 * weight.pack().nbytes <= 4.75 * 64 * k
 
 
 @pytest.mark.parametrize("scheme", ["int8", "int4", "mxfp8_ceil"])

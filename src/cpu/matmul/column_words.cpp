@@ -62,4 +62,14 @@ void gather_words(const Kernels& kernels, const MatmulKernel& kernel, const Matr
   }
 }
 
+void narrow_words(const uint32_t* bytes, int64_t groups, int64_t nr, int bits, uint32_t* words) {
+  std::fill_n(words, ceil_div(groups * bits, kWordBits) * nr, 0);
+  for (int64_t group = 0; group < groups; ++group) {
+    const uint32_t* const from = bytes + group / kWordBytes * nr;
+    uint32_t* const to = words + group * bits / kWordBits * nr;
+    for (int64_t i = 0; i < nr; ++i)
+      to[i] |= (from[i] >> group % kWordBytes * 8 & ((1U << bits) - 1)) << group * bits % kWordBits;
+  }
+}
+
 }  // namespace qfuse::cpu

@@ -18,4 +18,7 @@ constexpr int64_t words_for(DataType type, int64_t groups) {
 void gather_words(const Kernels& kernels, const MatmulKernel& kernel, const Matrix& values, Range columns, Range groups,
                   uint32_t filler, uint32_t* words);
 
+// Copies such words of bytes, and keeps only the lowest `bits` of each byte.
+void narrow_words(const uint32_t* bytes, int64_t groups, int64_t nr, int bits, uint32_t* words);
+
 }  // namespace qfuse::cpu

@@ -26,6 +26,7 @@
 namespace qfuse::cpu {
 
 constexpr int64_t kWordBytes = 4;
+constexpr int kWordBits = 32;
 // The limits for a record, by which the driver sizes its scratch memory.
 constexpr int64_t kMaxNr = 64;
 constexpr int64_t kMaxKc = 512;
@@ -64,8 +65,9 @@ struct PanelScales {
 
   // For Scaling::groups. The scale and the zero point for the job's i-th 32 elements are the ((first + i) >>
   // log_sharing)-th, and so a job may start in the middle of a word.
-  const uint32_t* zero_points = nullptr;  // int8, if there are any
-  bool in_halves = false;                 // the scales are bf16
+  const uint32_t* zero_points = nullptr;  // signed, if there are any
+  int zero_point_bits = 8;
+  bool in_halves = false;  // the scales are bf16
   int log_sharing = 0;
   int64_t first = 0;
 };

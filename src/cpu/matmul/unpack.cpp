@@ -22,23 +22,25 @@ void WeightPanels::unpack(int64_t column, Range depths, float* values) const {
 
   const ScaleFormat& format = groups_.format;
   const int64_t group = groups_.groups_of(depths).begin;
-  // This group's value among a panel's [word][nr].
-  const auto in_words = [&](int64_t offset, DataType type) {
-    const int64_t byte = bytes_of(type, group);
+  // The byte with this group's value, among a panel's [word][nr].
+  const auto in_words = [&](int64_t offset, int bits) {
+    const int64_t byte = group * bits / 8;
     return weights_.data + offset + (byte / kWordBytes * layout_.nr + lane) * kWordBytes + byte % kWordBytes;
   };
   float scale = 0;
   if (has_column_groups(format)) {
     const DataType type = type_in_words(format.type);
-    scale = read_float(Matrix(View(in_words(scales_offset(first, 0), type), type, {1}), 1), 0, 0);
+    scale = read_float(Matrix(View(in_words(scales_offset(first, 0), bits_of(type)), type, {1}), 1), 0, 0);
   } else {
     scale = format.grouped() ? read_float(groups_.values, column / format.rows, group)
                              : read_float(problem_.column_scales, 0, column);
   }
-  const float zero_point =
-      format.zero_points
-          ? formats::Int8::decode(static_cast<uint8_t>(*in_words(zero_points_offset(first, 0), DataType::int8)))
-          : 0;
+  float zero_point = 0;
+  if (format.zero_points) {
+    const int bits = packed_zero_point_bits();
+    const auto byte = static_cast<uint8_t>(*in_words(zero_points_offset(first, 0), bits));
+    zero_point = static_cast<float>(static_cast<int8_t>(byte << (8 - bits - group * bits % 8)) >> (8 - bits));
+  }
   const CodeTable& table = code_table(weights_.type);
   for (int64_t i = 0; i < depths.size(); ++i)
     values[i] = scale * (formats::BFloat16::decode(table.bf16[code_at(codes.data(), weights_.type, i)]) - zero_point);

@@ -28,9 +28,10 @@ int64_t line_stride_of(const ProductProblem& problem) {
   return bytes_of(stored_type(problem), weights.line_stride);
 }
 
-// Streams that lay a power of two apart would crowd the same cache sets and memory banks.
+// Streams that lay a power of two apart would crowd the same cache sets and memory banks. Short ones are not worth a
+// gap.
 int64_t stream_stride_for(int64_t stream_bytes) {
-  return stream_bytes % kKiB == 0 ? stream_bytes + 5 * kCacheLine : stream_bytes;
+  return stream_bytes % kKiB == 0 && stream_bytes >= 16 * kKiB ? stream_bytes + 5 * kCacheLine : stream_bytes;
 }
 
 }  // namespace
@@ -67,8 +68,10 @@ Buffer pack_weights(Context& context, const ProductProblem& problem) {
           source.make_scales(columns, depths, scales);
           if (format.exponents()) source.moderate(columns, depths, scales);
         }
-        if (format.zero_points)
-          source.make_zero_points(columns, depths, words_at(source.zero_points_offset(columns.begin, depths.begin)));
+        if (!format.zero_points) continue;
+        source.make_zero_points(columns, depths, scratch.zero_points.data());
+        narrow_words(scratch.zero_points.data(), problem.weight_groups.groups_of(depths).size(), nr,
+                     source.packed_zero_point_bits(), words_at(source.zero_points_offset(columns.begin, depths.begin)));
       }
     }
   });
@@ -125,6 +128,7 @@ PanelScales WeightPanels::scales(Scaling scaling, Range columns, Range depths, P
   if (format.zero_points) {
     if (!is_packed()) make_zero_points(columns, depths, scratch.zero_points.data());
     scales.zero_points = is_packed() ? packed_words(zero_points_offset(columns.begin, 0)) : scratch.zero_points.data();
+    if (is_packed()) scales.zero_point_bits = packed_zero_point_bits();
   }
   scales.in_halves = format.type == DataType::bfloat16;
   scales.log_sharing = format.grouped() ? std::countr_zero(static_cast<uint64_t>(format.depth / kMxDepth)) : 63;
@@ -210,8 +214,9 @@ int64_t WeightPanels::scales_offset(int64_t column, int64_t depth) const {
 }
 
 int64_t WeightPanels::zero_points_offset(int64_t column, int64_t depth) const {
-  const int64_t words = column * words_for(DataType::int8, groups_.groups_of({0, problem_.k}).end) +
-                        words_for(DataType::int8, groups_.groups_of({depth, depth}).begin) * layout_.nr;
+  const auto words_to = [&](int64_t group) { return ceil_div(group * packed_zero_point_bits(), kWordBits); };
+  const int64_t words = column * words_to(groups_.groups_of({0, problem_.k}).end) +
+                        words_to(groups_.groups_of({depth, depth}).begin) * layout_.nr;
   return scales_offset(round_up(problem_.n, layout_.nr), 0) + words * kWordBytes;
 }
 

@@ -74,6 +74,11 @@ class WeightPanels {
   // 4-bit weights as [k][n], where a byte holds codes of two columns.
   [[nodiscard]] bool pairs_columns() const { return bits_of(stored_) == 4 && !weights_.transposed; }
 
+  // Those of int4 fit four bits, which pays where there are many of them.
+  [[nodiscard]] int packed_zero_point_bits() const {
+    return weights_.type == DataType::int4 && groups_.format.depth == kMxDepth ? 4 : 8;
+  }
+
   // Offsets in the packed layout.
   [[nodiscard]] int64_t codes_offset(int64_t column, int64_t depth) const;
   [[nodiscard]] int64_t scales_offset(int64_t column, int64_t depth) const;

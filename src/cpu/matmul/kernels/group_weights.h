@@ -53,8 +53,10 @@ class ColumnScales {
     const int log_per_word = kFp4 ? 2 : given_.in_halves ? 1 : 0;
     scales_ = given_.of_columns + (group >> log_per_word) * kNr;
     half_shift_ = given_.in_halves && group % 2 == 0 ? 16 : 0;
-    zero_points_ = group / 4 * kNr;
     byte_shift_ = 24 - 8 * (group % 4);
+    const uint64_t bit = group * given_.zero_point_bits;
+    zero_points_ = bit / kWordBits * kNr;
+    zero_point_shift_ = kWordBits - given_.zero_point_bits - bit % kWordBits;
   }
 
   // They lie apart from the codes, so they make streams of their own.
@@ -79,7 +81,8 @@ class ColumnScales {
 
   [[nodiscard]] I32 zero_points(int64_t column) const {
     if (!have_zero_points()) return I32{};
-    return as<I32>(load_bits<U32>(given_.zero_points + zero_points_ + column) << byte_shift_) >> 24;
+    const U32 word = load_bits<U32>(given_.zero_points + zero_points_ + column);
+    return as<I32>(word << zero_point_shift_) >> (kWordBits - given_.zero_point_bits);
   }
 
  private:
@@ -88,6 +91,7 @@ class ColumnScales {
   int64_t zero_points_ = 0;
   int half_shift_ = 0;
   int byte_shift_ = 0;
+  int zero_point_shift_ = 0;
 };
 
 }  // namespace qfuse::cpu::QFUSE_TARGET
