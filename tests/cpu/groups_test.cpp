@@ -164,6 +164,22 @@ TEST_P(Groups, Int4RoundsToAGridThatBeatsThePlainOne) {
   }
 }
 
+// Each level is there twice. The extremes lie a little outside the grid, so no even cut of the range finds its step.
+TEST_P(Groups, Int4FitsItsScaleToTheCodesByLeastSquares) {
+  Array values = Random(3).normal(DataType::float32, {1, 32});
+  double products = 0;
+  double squares = 0;
+  for (int column = 0; column < 32; ++column) {
+    const int level = column % 16 - 8;
+    values.at(0, column) = level + (column == 0 ? -0.125 : column == 15 ? 0.125 : 0);
+    products += level * values.at(0, column);
+    squares += level * level;
+  }
+  const reference::Quantized found = int4_of(context(), values, Granularity::block_1x32);
+  EXPECT_EQ(found.zero_point_at(0, 0), 0);
+  EXPECT_EQ(found.scale_at(0, 0), reference::rounded(DataType::bfloat16, products / squares));
+}
+
 TEST_P(Groups, Int4TakesHugeTinyZeroAndBadGroups) {
   Array values = Random(2).normal(DataType::float32, {7, 32});
   const std::array<double, 7> sizes{0, 0x1p-120, 0x1p100, 1, 1, 1, 1};

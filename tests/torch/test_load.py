@@ -115,6 +115,13 @@ def test_the_type_is_the_checkpoints_unless_it_is_given(tmp_path):
     assert error(logits(own.half()), exact) < 0.04
 
 
+def test_weights_are_rounded_to_the_given_type_before_they_are_quantized(tmp_path):
+    model = model_of("llama")
+    model.save_pretrained(tmp_path / "wide")
+    model.bfloat16().save_pretrained(tmp_path / "narrow")
+    assert torch.equal(logits(load(tmp_path / "wide", dtype="bfloat16")), logits(load(tmp_path / "narrow")))
+
+
 @pytest.mark.parametrize(
     ("kind", "rope"),
     [
