@@ -9,6 +9,9 @@
 namespace qfuse::cpu {
 
 [[gnu::always_inline]] inline void fetch_into_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
+[[gnu::always_inline]] inline void fetch_line(const void* address, bool past_caches) {
+  past_caches ? __builtin_prefetch(address, 0, 0) : __builtin_prefetch(address);
+}
 
 // `count` runs of `bytes` each, which start `stride` bytes apart.
 struct Runs {

@@ -37,10 +37,8 @@ int64_t words_in(int64_t depth) {
 // panel that was made for this job needs the window's prefetcher.
 [[gnu::always_inline]] inline void fetch_along_stream(const uint32_t* words, int vector, bool past_caches,
                                                       Prefetcher& ahead) {
-  const uint32_t* const later = words + kKiB / kWordBytes;
-  if (past_caches) return __builtin_prefetch(later, 0, 0);
-  __builtin_prefetch(later);
-  if (vector * kVectorBytes % kCacheLine == 0) ahead.fetch();
+  fetch_line(words + kKiB / kWordBytes, past_caches);
+  if (!past_caches && vector * kVectorBytes % kCacheLine == 0) ahead.fetch();
 }
 
 // Calls `body(value)` with the value as a constant.

@@ -203,7 +203,7 @@ class GroupTiles {
         Tile<kRows, kVectors> tile({job.totals.values, job.totals.stride, job.totals.first && first == 0}, 0, column);
         for (int64_t group = first; group < end; ++group, x += kGroupWords, ++row_scales) {
           columns.select(group);
-          if (column == 0) columns.fetch_ahead();
+          if (column == 0) columns.fetch_ahead(past_caches);
           tile.template start_group<!kInt4 && kStartOffset != 0>(x);
           for (int word = 0; word < kPanelWords; ++word, panel += kLanes) {
             unrolled<kVectors>([&](int vector) {

@@ -61,13 +61,13 @@ class ColumnScales {
 
   // They lie apart from the codes, so they make streams of their own.
   // GCC drops a call that only prefetches, so this is always inlined and uses no lambda.
-  [[gnu::always_inline]] void fetch_ahead() const {
+  [[gnu::always_inline]] void fetch_ahead(bool past_caches = false) const {
     constexpr int64_t kNear = 8 * kNr;
 #pragma GCC unroll 4
-    for (int64_t word = 0; word < kNr; word += kCacheLine / kWordBytes) __builtin_prefetch(scales_ + kNear + word);
+    for (int64_t word = 0; word < kNr; word += kCacheLine / kWordBytes) fetch_line(scales_ + kNear + word, past_caches);
     if (!have_zero_points()) return;
     const uint32_t* const line = given_.zero_points + zero_points_ + byte_shift_ / 8 * kLanes;
-    __builtin_prefetch(line + kNear / 2);
+    fetch_line(line + kNear / 2, past_caches);
   }
 
   [[nodiscard]] F32 scales(int64_t column) const {
