@@ -153,16 +153,19 @@ TEST_P(CannQuantizers, BlocksStartAnewInEachBatch) {
 // A thread measures one patch of 128 x 4096 while it encodes another, whose height and width may differ.
 TEST_P(CannQuantizers, BlocksOfManyPatchesKeepTheirOwnScales) {
   constexpr int64_t kRows = 258, kWidth = 4229, kAcross = 34;
-  Tensors tensors;
-  const Array x = Random(9).normal(float16, {kRows, kWidth});
-  const View codes = tensors.blank(int8, x.shape);
-  const View scales = tensors.blank(float32, {3, kAcross});
-  ACLNN(DynamicBlockQuant, tensors.add(x), 0.0, nullptr, ACL_INT8, 128, 128, codes, scales).run();
-  const auto wanted = quantize_dynamically(x, {int8, Formula::quotient, 3 * kAcross, [](int64_t i) {
-                                                 return i / kWidth / 128 * kAcross + i % kWidth / 128;
-                                               }});
-  EXPECT_TRUE(same(read(scales), wanted.scales));
-  EXPECT_TRUE(same(read(codes), wanted.codes));
+  for (const auto& [input, type] : {std::pair{float16, int8}, {bfloat16, e4m3}}) {
+    Tensors tensors;
+    Array x = Random(9).normal(input, {kRows, kWidth});
+    x.at(5, 300) = INFINITY;  // These rows leave the quick loop, and must still measure the next ones.
+    const View codes = tensors.blank(type, x.shape);
+    const View scales = tensors.blank(float32, {3, kAcross});
+    ACLNN(DynamicBlockQuant, tensors.add(x), 0.0, nullptr, acl_type_of(type), 128, 128, codes, scales).run();
+    const auto wanted = quantize_dynamically(x, {type, Formula::quotient, 3 * kAcross, [](int64_t i) {
+                                                   return i / kWidth / 128 * kAcross + i % kWidth / 128;
+                                                 }});
+    EXPECT_TRUE(same(read(scales), wanted.scales));
+    EXPECT_TRUE(same(read(codes), wanted.codes));
+  }
 }
 
 TEST_P(CannQuantizers, QuantizeDividesAlongAnyAxis) {
@@ -198,6 +201,23 @@ TEST_P(CannQuantizers, WholeVectorsRoundEveryTieAndKeepTheSignOfZero) {
     const Array got = read(codes);
     EXPECT_TRUE(same(got, quantize_with(x, scale, {}, first, type, true)));
     EXPECT_EQ(std::signbit(got.values[1]), type != int8);
+  }
+}
+
+TEST_P(CannQuantizers, EveryBfloat16IsScaledWithItsSign) {
+  Array x(bfloat16, {256, 256});
+  for (int64_t i = 0; i < x.size(); ++i) x.values[i] = reference::value_of(bfloat16, i >> 1 | (i & 1) << 15);
+  Array scales(bfloat16, {256}, 0.75);
+  for (int64_t row = 0; row < 256; row += 3) scales.values[row] = -0.75;
+  const auto row_of = [](int64_t i) { return i / 256; };
+  for (const DataType type : {e4m3, e5m2}) {
+    Tensors tensors;
+    const View codes = tensors.blank(type, x.shape);
+    ACLNN(Quantize, tensors.add(x), tensors.add(scales), nullptr, acl_type_of(type), 0, codes).run();
+    EXPECT_TRUE(same(read(codes), quantize_with(x, scales, {}, row_of, type, true)));
+    ACLNN(AscendQuantV3, tensors.add(x), tensors.add(scales), nullptr, false, "round", acl_type_of(type), -2, codes)
+        .run();
+    EXPECT_TRUE(same(read(codes), quantize_with(x, scales, {}, row_of, type, false)));
   }
 }
 

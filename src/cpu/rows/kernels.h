@@ -41,6 +41,12 @@ struct GateJob {
   int64_t count;
 };
 
+// A run, and each column's largest size so far, in the run's type and with room for a whole last vector.
+struct ColumnSizes {
+  const std::byte* values;
+  std::byte* sizes;
+};
+
 // codes = values / scales + offsets, or with a product.
 struct EncodeJob {
   static constexpr int kOneScale = 63;
@@ -54,6 +60,7 @@ struct EncodeJob {
   bool keep_nan;  // where the format has one; otherwise NaN gives 0
   CodeRounding rounding;
   std::byte* codes;
+  ColumnSizes meanwhile{};  // optional: a run of the same type and length, whose sizes are raised in the same loop
 };
 
 constexpr int64_t kSizesStep = 16;

@@ -25,6 +25,7 @@ struct PatchScratch {
   RowRun codes;
   RowRun scales;
   RowRun offsets;
+  RowRun column_sizes;
   ScratchArray<float, kPatchColumns / kBlockSide> block_sizes;
   ParameterRun smoothing;
   ColumnRanges ranges;
@@ -65,7 +66,7 @@ class PatchPasses {
     encode(patch.rows, patch.columns);
   }
 
-  // Measures the rows of one patch between encoding those of the one before, so that memory is busy throughout. Either
+  // Measures the rows of one patch while encoding those of the one before, so that memory is busy throughout. Either
   // may be empty. A block's scale needs only its largest size, which is cheaper to find than each column's range.
   void advance_by_blocks(const Patch& measured, const Patch& next) {
     float* const sizes = scratch_.block_sizes.data();
@@ -76,23 +77,34 @@ class PatchPasses {
       write_floats(kernels_, dynamic_.scales.values, measured.block, groups, scratch_.scales.data());
     }
     std::fill_n(sizes, kPatchColumns / kBlockSide, 0.0F);
+    const Matrix& input = problem_.input;
+    const bool in_one_loop =
+        measured.columns.size() == next.columns.size() && input.dense_rows() && !dynamic_.smoothing;
+    std::byte* const column_sizes = bytes_in(scratch_.column_sizes);
+    std::fill_n(column_sizes, bytes_of(input.type(), next.columns.size()), std::byte{});
     for (int64_t index = 0; index < std::max(measured.rows.size(), next.rows.size()); ++index) {
       const int64_t row = next.rows.begin + index;
       const bool encodes = index < measured.rows.size();
-      if (index < next.rows.size()) {
+      ColumnSizes meanwhile{};
+      if (index < next.rows.size() && encodes && in_one_loop) {
+        meanwhile = {input.at(row, next.columns.begin), column_sizes};
+      } else if (index < next.rows.size()) {
         kernels_.rows.widen_sizes(read(row, next.columns), next.columns.size(), kBlockSide, sizes,
                                   encodes ? RowTraffic{} : streams_.fetching_all(row + 2, next.columns.begin));
       }
       if (encodes)
-        encode_row(measured.rows.begin + index, measured.columns, kLogBlockSide, row + 1, next.columns.begin);
+        encode_row(measured.rows.begin + index, measured.columns, kLogBlockSide, row + 1, next.columns.begin,
+                   meanwhile);
     }
+    kernels_.rows.widen_sizes({column_sizes, input.type()}, next.columns.size(), kBlockSide, sizes, {});
   }
 
  private:
   static constexpr int kLogBlockSide = std::countr_zero(static_cast<uint64_t>(kBlockSide));
 
   // It takes long enough to fetch both this patch's next rows, from a farther cache, and a run that is new.
-  void encode_row(int64_t row, Range columns, int log_sharing, int64_t new_row, int64_t new_column) {
+  void encode_row(int64_t row, Range columns, int log_sharing, int64_t new_row, int64_t new_column,
+                  ColumnSizes meanwhile = {}) {
     const Matrix& codes = problem_.outputs[0].values;
     RowTraffic traffic = streams_.fetching_all(row + 2, columns.begin, codes);
     if (traffic.traffic.upcoming[0] != nullptr && new_row < problem_.rows) {
@@ -103,7 +115,7 @@ class PatchPasses {
     codes.write(row, columns, bytes_in(scratch_.codes), [&](std::byte* dense) {
       kernels_.rows.encode[codes.type()](
           {values, columns.size(), scratch_.scales.data(), dynamic_.offsets ? scratch_.offsets.data() : nullptr,
-           log_sharing, true, false, CodeRounding::nearest, dense},
+           log_sharing, true, false, CodeRounding::nearest, dense, meanwhile},
           traffic);
     });
   }
@@ -171,8 +183,8 @@ void quantize_tall_groups(Context& context, const RowsProblem& problem) {
     const int64_t block = index % blocks;
     return Patch{block, scales.rows_of(block), Range{0, problem.width}.slice(index / blocks, kPatchColumns)};
   };
-  // Nothing has fetched a share's first patch, so there are few shares.
-  const int64_t shares = std::min<int64_t>(patches.size(), 2 * context.threads());
+  // Nothing has fetched a share's first patch, so each thread gets one share.
+  const int64_t shares = std::min<int64_t>(patches.size(), context.threads());
   context.run_over({0, shares}, patch_bytes * (patches.size() / shares), [&](Range own, const Worker& worker) {
     PatchPasses passes(context, problem, dynamic, worker);
     const Range mine{patches.share(own.begin, shares).begin, patches.share(own.end - 1, shares).end};

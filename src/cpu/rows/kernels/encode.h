@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/quantize/kernels/encoder.h"
-#include "cpu/rows/kernels/sweep.h"
+#include "cpu/rows/kernels/sizes.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
 
@@ -98,12 +98,39 @@ template <typename Format>
 constexpr int kSpareBits = Format::kDroppedBits - 16;
 
 template <typename Format>
-I32 shifted_code(F32 value) {
-  const I32 size = magnitudes(value);
+I32 shifted_code(F32 positive) {
+  const auto size = as<I32>(positive);
   const I32 power =
       greater(size, as<I32>(splat(Format::kSmallestNormal))) & static_cast<int32_t>(formats::kFloat32Infinity);
   const F32 sum = multiply_add(as<F32>(power), splat(static_cast<float>(1 << Format::kDroppedBits)), as<F32>(size));
   return multiply_pairs(as<I16>(sum), as<I16>(splat(1U << 16 | 1U << kSpareBits<Format>)));
+}
+
+// The codes of sizes that are not NaN, with the top bits of `signs`. Both are in the order that packing leaves: each 16
+// bytes hold four codes from each vector.
+template <typename Format>
+U32 packed_codes(const Step& sizes, Octets signs) {
+  constexpr int kZero = (formats::bits_of_float(Format::kSmallestNormal) >> Format::kDroppedBits) +
+                        (Format::kDroppedBits << Format::kMantissaBits);
+  // With this added, packing saturates at the largest code.
+  constexpr int kHeadroom = INT8_MAX - Format::kLargestCode;
+  const auto pair = [&](int part) {
+    const I16 shifted = pack(shifted_code<Format>(sizes[part]), shifted_code<Format>(sizes[part + 1]));
+    return (shifted >> kSpareBits<Format>)+(kHeadroom - kZero);
+  };
+  return as<U32>((pack(pair(0), pair(2)) - kHeadroom) | (signs & 0x80));
+}
+
+// Puts the packed words of so many vectors in order.
+template <int kVectors>
+U32 in_order(U32 words) {
+  constexpr int kEach = kLanes / kVectors;
+  constexpr int kTogether = 4 / kVectors;
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(words, words,
+                                   (kLane % kEach / kTogether * 4 + kLane / kEach * kTogether + kLane % kTogether)...);
+  }
+  (std::make_integer_sequence<int, kLanes>());
 }
 
 // For values that are not NaN.
@@ -112,38 +139,69 @@ U32 codes_of_step(const Step& step) {
   if constexpr (formats::kTypeOf<Format> == DataType::int8) {
     return round_to_int8(step);
   } else {
-    constexpr int kZero = (formats::bits_of_float(Format::kSmallestNormal) >> Format::kDroppedBits) +
-                          (Format::kDroppedBits << Format::kMantissaBits);
-    // With this added, packing saturates at the largest code.
-    constexpr int kHeadroom = INT8_MAX - Format::kLargestCode;
-    const auto sizes = [&](int part) {
-      return (pack(shifted_code<Format>(step[part]), shifted_code<Format>(step[part + 1])) >>
-              kSpareBits<Format>)+(kHeadroom - kZero);
-    };
+    Step sizes;
+    unrolled<kStepVectors>([&](int part) { sizes[part] = as<F32>(magnitudes(step[part])); });
     const Octets signs = pack(pack(as<I32>(step[0]), as<I32>(step[1])), pack(as<I32>(step[2]), as<I32>(step[3])));
-    const auto words = as<U32>((pack(sizes(0), sizes(2)) - kHeadroom) | (signs & 0x80));
-    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
-      return __builtin_shufflevector(words, words, (kLane % (kLanes / 4) * 4 + kLane / (kLanes / 4))...);
-    }
-    (std::make_integer_sequence<int, kLanes>());
+    return in_order<kStepVectors>(packed_codes<Format>(sizes, signs));
   }
 }
 
 // Encodes a run's whole steps in a loop without choices, and returns how many elements those have. If some value was
 // huge or not finite, it returns 0, and the run must be written again.
-template <typename Format, typename Values>
-[[gnu::flatten, gnu::noinline]] int64_t encode_steps(const EncodeJob job, const RowTraffic ahead, const Values values) {
+template <typename Values, typename Codes>
+[[gnu::flatten, gnu::noinline]] int64_t encode_steps(const EncodeJob job, const RowTraffic ahead, const Values values,
+                                                     const Codes codes) {
   const int64_t count = job.count / (kStepVectors * kLanes) * (kStepVectors * kLanes);
   const Output output(job.codes, ahead.traffic.past_caches);
   F32 total{};
   in_two_stages(count, values, [&](int64_t first, const Step& step) {
-    fetch_ahead(ahead, first);
     total = multiply_add(step[0], step[1], multiply_add(step[2], step[3], total));
-    output.put(codes_of_step<Format>(step), first);
+    output.put(codes(first, step), first);
   });
   LargestMagnitude largest;
   largest.include(total);
   return largest.value() <= FLT_MAX ? count : 0;
+}
+
+// `scaled(value, at)` gives what is rounded.
+template <typename Format, DataType kType, typename Scaled>
+int64_t encode_scaled(const EncodeJob& job, const RowTraffic& ahead, const Scaled& scaled) {
+  const auto values = [scaled, values = job.values.data](int64_t first, Step& step) {
+    read_step([&](auto at) { return scaled(load<kType>(values, at), at); }, first, step);
+  };
+  return encode_steps(job, ahead, values, [ahead, meanwhile = job.meanwhile](int64_t first, const Step& step) {
+    fetch_ahead(ahead, first);
+    Sizes<kType>::raise_step(meanwhile, first);
+    return codes_of_step<Format>(step);
+  });
+}
+
+// The same from bf16 to FP8, for positive scales that each cover whole vectors of bf16. Sizes and signs are then taken
+// twice as many at a time, and packing undoes the order in which zip() widens.
+template <typename Format, typename Scaled>
+int64_t encode_bfloat16(const EncodeJob& job, const RowTraffic& ahead, const Scaled& scaled) {
+  const auto raw = [values = job.values.data](int64_t first, int half) {
+    return load_bits<U32>(values + 2 * first + half * kVectorBytes);
+  };
+  const auto sizes = [scaled, raw](int64_t first, Step& step) {
+    unrolled<2>([&](int half) {
+      const auto [low, high] = zip<uint16_t>(U32{}, raw(first, half) & 0x7FFF7FFF);
+      const WholeVector at{first + 2 * half * kLanes};
+      step[2 * half] = scaled(as<F32>(low), at);
+      step[2 * half + 1] = scaled(as<F32>(high), at);
+    });
+  };
+  return encode_steps(job, ahead, sizes, [raw, ahead, meanwhile = job.meanwhile](int64_t first, const Step& step) {
+    fetch_step<DataType::bfloat16>(ahead.traffic, first, ahead.every_line);
+    Sizes<DataType::bfloat16>::raise_step(meanwhile, first);
+    return in_order<2>(packed_codes<Format>(step, pack(as<I16>(raw(first, 0)), as<I16>(raw(first, 1)))));
+  });
+}
+
+inline bool has_positive_scales(const EncodeJob& job) {
+  uint32_t bits = 0;
+  for (int64_t index = 0; index <= (job.count - 1) >> job.log_sharing; ++index) bits |= as<uint32_t>(job.scales[index]);
+  return (bits & formats::kFloat32Sign) == 0;
 }
 
 using Reciprocals = float[kRowRun / kBlockSide];
@@ -163,10 +221,13 @@ inline bool find_reciprocals(const EncodeJob& job, Reciprocals& reciprocals) {
 
 template <typename Format, DataType kType>
 int64_t encode_usual_steps(const EncodeJob& job, const RowTraffic& ahead) {
-  const auto each = [&](const auto& scaled) {
-    return encode_steps<Format>(job, ahead, [scaled, values = job.values.data](int64_t first, Step& step) {
-      read_step([&](auto at) { return scaled(load<kType>(values, at), at); }, first, step);
-    });
+  const auto each = [&](const auto& scaled) { return encode_scaled<Format, kType>(job, ahead, scaled); };
+  const auto shared = [&](const auto& scaled) {
+    if constexpr (kType == DataType::bfloat16 && formats::kTypeOf<Format> != DataType::int8) {
+      return has_positive_scales(job) ? encode_bfloat16<Format>(job, ahead, scaled) : 0;
+    } else {
+      return each(scaled);
+    }
   };
   const auto plus_offset = [offsets = job.offsets](F32 value, auto at) {
     return offsets == nullptr ? value : value + load_bits<F32>(offsets, at);
@@ -177,20 +238,15 @@ int64_t encode_usual_steps(const EncodeJob& job, const RowTraffic& ahead) {
     return each([=](F32 value, auto at) { return plus_offset(value / load_bits<F32>(scales, at), at); });
   if (shift == 0) return each([=](F32 value, auto at) { return plus_offset(value * load_bits<F32>(scales, at), at); });
   if (job.offsets != nullptr) return 0;
-  if (!job.divide) return each([=](F32 value, auto at) { return value * scales[at.first >> shift]; });
+  if (!job.divide) return shared([=](F32 value, auto at) { return value * scales[at.first >> shift]; });
   Reciprocals found;
   if (!find_reciprocals(job, found)) return 0;
   // Markstein's step gives the quotient's own bits. In this form it also keeps the sign of a zero.
-  return encode_steps<Format>(job, ahead, [=, &found, values = job.values.data](int64_t first, Step& step) {
-    const F32 scale = splat(scales[first >> shift]);
-    const F32 reciprocal = splat(found[first >> shift]);
-    read_step(
-        [&](auto at) {
-          const F32 value = load<kType>(values, at);
-          const F32 estimate = value * reciprocal;
-          return multiply_add(-multiply_add(estimate, scale, -value), reciprocal, estimate);
-        },
-        first, step);
+  return shared([=, &found](F32 value, auto at) {
+    const int64_t index =
+        (at.first & -(kStepVectors * kLanes)) >> shift;  // the step's, so that its vectors share loads
+    const F32 estimate = value * found[index];
+    return multiply_add(-multiply_add(estimate, splat(scales[index]), -value), splat(found[index]), estimate);
   });
 }
 
@@ -203,6 +259,10 @@ void encode(const EncodeJob& job, RowTraffic ahead) {
                              [&]<DataType kType>() { return encode_usual_steps<Format, kType>(job, ahead); });
   }
   if (done < job.count) encode_from<Format>(done, job, ahead);
+  if (job.meanwhile.values == nullptr) return;
+  with_float_type(job.values.type, [&]<DataType kType>() {
+    Sizes<kType>::raise_all(job.meanwhile, bytes_of(kType, done), bytes_of(kType, job.count));
+  });
 }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET
