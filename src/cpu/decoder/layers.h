@@ -24,7 +24,7 @@ inline int64_t code_bytes(const DecoderLinear& layer) { return bytes_of(layer.we
 
 // Whether a model with so many bytes of weights comes from memory in each step. Its weights then had better stay out of
 // the caches, where they would push out the keys, the values and the caller's own code. A core's share of the last
-// cache is at most 12 MiB.
+// cache is at most 12 MiB, so this is twice what could stay.
 inline bool outgrows_caches(const Context& context, int64_t bytes) { return bytes > 24 * kMiB * context.threads(); }
 
 // The layer's bias is no part of a product.

@@ -243,8 +243,8 @@ int64_t encode_usual_steps(const EncodeJob& job, const RowTraffic& ahead) {
   if (!find_reciprocals(job, found)) return 0;
   // Markstein's step gives the quotient's own bits. In this form it also keeps the sign of a zero.
   return shared([=, &found](F32 value, auto at) {
-    const int64_t index =
-        (at.first & -(kStepVectors * kLanes)) >> shift;  // the step's, so that its vectors share loads
+    // By the step's start, so that its vectors share the loads.
+    const int64_t index = (at.first & -(kStepVectors * kLanes)) >> shift;
     const F32 estimate = value * found[index];
     return multiply_add(-multiply_add(estimate, splat(scales[index]), -value), splat(found[index]), estimate);
   });
