@@ -11,6 +11,8 @@ namespace qfuse {
 namespace {
 
 constexpr int kPlaceBits = 4;
+// Under a second. A view may claim far more elements than any memory has.
+constexpr int64_t kMostSteps = 64 * kMiB;
 
 // The offset of a view's last place.
 int64_t last_place(const View& view) {
@@ -21,7 +23,8 @@ int64_t last_place(const View& view) {
 
 class Equation {
  public:
-  Equation(const View& a, const View& b) : steps_left_(kMiB + product_of(a.shape) + product_of(b.shape)) {
+  Equation(const View& a, const View& b)
+      : steps_left_(std::min(kMiB + product_of(a.shape) + product_of(b.shape), kMostSteps)) {
     for (const View* view : {&a, &b}) {
       const int width = bits_of(view->type) / kPlaceBits;
       add(1, width - 1);

@@ -7,7 +7,7 @@
 namespace qfuse {
 
 // For views that a door has checked, so that no offset overflows. The answer is exact, unless the strides are so
-// unrelated that finding it would take longer than reading both views; then it is true.
+// unrelated that finding it would take longer than reading both views, or than about a second; then it is true.
 bool overlap(const View& a, const View& b);
 
 // True if the two name the same elements in the same order.

@@ -61,5 +61,12 @@ TEST(Overlap, SeesThatHugeViewsOnlyInterleave) {
   EXPECT_TRUE(qfuse::overlap(columns(0, 16), columns(8, 17)));
 }
 
+// They only interleave, but to prove that the search would try 2^42 indices.
+TEST(Overlap, GivesUpOnViewsLargerThanAnyMemory) {
+  std::array<std::byte, 8> memory{};
+  EXPECT_TRUE(qfuse::overlap(View(&memory.at(0), DataType::int8, {1L << 43}, {3}),
+                             View(&memory.at(1), DataType::float16, {1L << 42}, {3})));
+}
+
 }  // namespace
 }  // namespace support
