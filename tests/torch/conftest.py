@@ -17,6 +17,21 @@ if sys.dont_write_bytecode:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
+def _seed():
+    """PyTorch draws a new layer's weights from its global generator, which starts differently in each process."""
+    import torch
+
+    torch.manual_seed(0)
+
+
+def pytest_collectstart():
+    _seed()
+
+
+def pytest_runtest_setup():
+    _seed()
+
+
 def pytest_collection_finish():
     """Every full collection would otherwise walk through the million objects that the imports made."""
     gc.freeze()

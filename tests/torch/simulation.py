@@ -38,24 +38,36 @@ BLOCKS = {"fp8_block": 128} | dict.fromkeys(["mxfp8", "mxfp8_ceil", "mxfp4", "in
 
 
 def _to_int4(groups):
-    """Tries 16 grids on each group, fits each one's scale to its codes, and rounds to the best."""
+    """Tries 16 grids on each group, fits each one's scale to its codes, and rounds to the best.
+
+    Two grids can be equally good to seven digits, and then rounding chooses. So this rounds as qfuse does: in fp32,
+    counting in steps of the grid, and adding in order.
+    """
 
     def stored(scale):
         return scale.clamp(min=1e-30).bfloat16().float()
 
-    def levels(scale, zero):
-        return (groups / scale).clamp(-8 - zero, 7 - zero).round()
+    def levels(quotients, zero):
+        return quotients.clamp(-8 - zero, 7 - zero).round()
+
+    def total(terms):
+        return sum(terms.split(1, -1))
 
     least, most = groups.amin(-1, keepdim=True).clamp(max=0), groups.amax(-1, keepdim=True).clamp(min=0)
+    usual = stored(most / 15 - least / 15)
     best, least_error = groups, torch.tensor(torch.inf)
     for steps in 14.25 + 0.375 * torch.arange(8):
         scale = stored(most / steps - least / steps)
+        quotients = groups * (1 / scale)
         for side in (-1, 0):
             zero = (side - (least / 2 + most / 2) * (1 / scale)).clamp(-8, 7).round()
-            codes = levels(scale, zero).double()
-            fitted = stored((codes * groups).sum(-1, keepdim=True) / codes.square().sum(-1, keepdim=True).clamp(min=1))
-            error = (codes * fitted - groups).square().sum(-1, keepdim=True)
-            best = torch.where(error < least_error, levels(fitted, zero) * fitted, best)
+            codes = levels(quotients, zero)
+            misses = quotients - codes
+            squares, pull, weight = total(torch.stack([misses * misses, misses * codes, codes * codes]))
+            fitted = stored(scale + scale * (pull / weight.clamp(min=1)))
+            change = (fitted - scale) / scale
+            error = (squares + change * (change * weight - 2 * pull)) * (scale / usual) * (scale / usual)
+            best = torch.where(error < least_error, levels(groups / fitted, zero) * fitted, best)
             least_error = error.minimum(least_error)
     return best
 

@@ -35,6 +35,11 @@ def test_three_uneven_ranks_compute_the_whole_layers(scheme):
     assert all(torch.equal(one, sums[0]) for one in sums)
 
 
+def test_the_int4_search_is_its_simulations_even_where_grids_tie():
+    for weight in normal(20000, 512).split(250):  # about one group in 60,000 has two grids that are equally good
+        assert torch.equal(qfuse.quantize(weight, "int4").dequantize(), rounded(weight, "int4", weight=True))
+
+
 def _wrapped(scheme, **options):
     return lambda weight: qfuse.quantize(weight, scheme, **options)
 
