@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 
 #include "core/function_ref.h"
@@ -16,6 +17,31 @@ constexpr Clock::time_point kNever = Clock::time_point::max();
 
 // kNever for a span too long for the clock.
 Clock::time_point deadline_after(Seconds span);
+
+// Memory that will be needed soon. Threads that wait fetch it meanwhile, so that the memory bus does not idle with them.
+class ReadAhead {
+ public:
+  // For as long as it lives, the waits of this thread serve `ahead`.
+  class Scope {
+   public:
+    explicit Scope(ReadAhead& ahead);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    ReadAhead* outer_;
+  };
+
+  // In place of what is left. The memory is never loaded from, so it may be freed at any time.
+  void aim_at(const std::byte* start, int64_t bytes);
+  // A microsecond's worth. False if nothing is left.
+  bool fetch_some();
+
+ private:
+  std::atomic<intptr_t> next_{0};
+  std::atomic<intptr_t> end_{0};
+};
 
 // Lets threads sleep until a condition holds. It works across processes when it lies in shared memory, where zeroed
 // bytes are a valid Signal. The condition must read, and its makers write, with sequentially consistent atomics.

@@ -19,6 +19,7 @@ class Context {
 
   void run(int threads, int64_t count, ThreadPool::Task task) { pool_.run(threads, count, task); }
   void keep_threads_for(FunctionRef<void()> body) { pool_.keep_threads_for(threads_, body); }
+  void read_ahead(const std::byte* start, int64_t bytes) { pool_.read_ahead(start, bytes); }
 
   // Calls `task(share, worker)` on shares of a range whose items are streamed through, each being `item_bytes` long.
   template <typename Task>

@@ -43,6 +43,7 @@ void ThreadPool::run(int threads, int64_t count, Task task) {
 }
 
 void ThreadPool::keep_threads_for(int threads, FunctionRef<void()> body) {
+  const ReadAhead::Scope scope(ahead_);
   if (!lender_ || threads <= 1) return body();
   while (std::ssize(lent_) + 1 < threads) lent_.emplace_back(false);
   std::exception_ptr failure;
@@ -88,6 +89,7 @@ void ThreadPool::lead() {
 }
 
 void ThreadPool::help(int number, const Worker& worker) {
+  const ReadAhead::Scope scope(ahead_);
   while (true) {
     started_.wait([&] { return stopping_ || (unclaimed_ > 0 && number < threads_); });
     if (stopping_) return;

@@ -32,6 +32,9 @@ class ThreadPool {
   // Calls `body`, whose many short runs then share one wake-up of lent threads.
   void keep_threads_for(int threads, FunctionRef<void()> body);
 
+  // Within such a body, the threads fetch this while they wait for each other or for another rank.
+  void read_ahead(const std::byte* start, int64_t bytes) { ahead_.aim_at(start, bytes); }
+
  private:
   // The caller gets `leading`, at least once, and up to `threads` - 1 others get `helping`.
   void borrow(int threads, FunctionRef<void()> leading, FunctionRef<void(int number, const Worker&)> helping);
@@ -56,6 +59,7 @@ class ThreadPool {
   Signal started_;
   alignas(kCacheLine) std::atomic<int64_t> unfinished_{0};
   Signal finished_;
+  alignas(kCacheLine) ReadAhead ahead_;
 };
 
 }  // namespace qfuse::cpu

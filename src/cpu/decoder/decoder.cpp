@@ -39,12 +39,16 @@ class DecoderStep {
     normalize_alone(blocks[0].attention_norm, blocks[0].qkv[0], problem_.hidden, /*adds=*/false);
     for (size_t index = 0; index < blocks.size(); ++index) {
       const DecoderBlock& block = blocks[index];
+      read_ahead(block.output);
       project(block);
       attend_to(block, problem_.inputs[index]);
+      read_ahead(block.gate_up[0]);
       add_branch(block.output, block.after_attention, block.branch_factor, block.mlp_norm, block.gate_up[0]);
+      read_ahead(block.down);
       activate(block);
       if (index + 1 == blocks.size()) return add_last_branch(block);
       const DecoderBlock& next = blocks[index + 1];
+      read_ahead(next.qkv[0]);
       add_branch(block.down, block.after_mlp, block.branch_factor, next.attention_norm, next.qkv[0]);
     }
   }
@@ -56,6 +60,11 @@ class DecoderStep {
     int64_t values;
     int64_t pitch;
   };
+
+  // For the product after the next. Threads never finish a product together, and one alone leaves memory partly idle.
+  void read_ahead(const DecoderLinear& layer) {
+    if (read_once_ && rows_ <= kMostMemoryBoundRows) context_.read_ahead(layer.weights.data, code_bytes(layer));
+  }
 
   // ---- Descriptions for the operators.
 

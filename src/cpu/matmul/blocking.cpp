@@ -48,8 +48,7 @@ class Chooser {
     return std::min({tile_elements() / mc_ / kColumnStep, kMaxNc / kColumnStep, column_steps()}) * kColumnStep;
   }
 
-  // Up to about here, reading the weights takes longer than multiplying them.
-  [[nodiscard]] bool bound_by_memory() const { return mc_ <= 32; }
+  [[nodiscard]] bool bound_by_memory() const { return mc_ <= kMostMemoryBoundRows; }
   [[nodiscard]] bool packed() const { return shape_.order == WeightOrder::packed; }
   [[nodiscard]] bool along_k() const { return shape_.order != WeightOrder::kn; }
 

@@ -50,6 +50,9 @@ constexpr int64_t kMaxKw = 16 * kKiB;
 // Tiles and shares start at multiples of this many columns.
 constexpr int64_t kColumnStep = 128;
 
+// Up to about here, reading the weights takes longer than multiplying them.
+constexpr int64_t kMostMemoryBoundRows = 32;
+
 enum class WeightOrder : uint8_t {
   packed,
   nk,         // each column is one run of memory
