@@ -152,17 +152,23 @@ TEST_P(CannQuantizers, BlocksStartAnewInEachBatch) {
 
 // A thread measures one patch of 128 x 4096 while it encodes another, whose height and width may differ.
 TEST_P(CannQuantizers, BlocksOfManyPatchesKeepTheirOwnScales) {
-  constexpr int64_t kRows = 258, kWidth = 4229, kAcross = 34;
-  for (const auto& [input, type] : {std::pair{float16, int8}, {bfloat16, e4m3}}) {
+  constexpr int64_t kRows = 386, kWidth = 4229, kAcross = 34;
+  for (const auto& [input, type, layout, min_scale] : {std::tuple{float16, int8, Layout::contiguous, 0.0},
+                                                       {bfloat16, e4m3, Layout::padded, 0.0},
+                                                       {float32, e5m2, Layout::contiguous, 3e4}}) {
     Tensors tensors;
     Array x = Random(9).normal(input, {kRows, kWidth});
-    x.at(5, 300) = INFINITY;  // These rows leave the quick loop, and must still measure the next ones.
-    const View codes = tensors.blank(type, x.shape);
-    const View scales = tensors.blank(float32, {3, kAcross});
-    ACLNN(DynamicBlockQuant, tensors.add(x), 0.0, nullptr, acl_type_of(type), 128, 128, codes, scales).run();
-    const auto wanted = quantize_dynamically(x, {type, Formula::quotient, 3 * kAcross, [](int64_t i) {
-                                                   return i / kWidth / 128 * kAcross + i % kWidth / 128;
-                                                 }});
+    // These patches leave the quick loop, and must still measure the next ones.
+    x.at(133, 300) = INFINITY;
+    x.at(5, 4100) = NAN;
+    const View codes = tensors.blank(type, x.shape, layout);
+    const View scales = tensors.blank(float32, {4, kAcross});
+    ACLNN(DynamicBlockQuant, tensors.add(x, layout), min_scale, nullptr, acl_type_of(type), 128, 128, codes, scales)
+        .run();
+    DynamicQuantizer how{type, Formula::quotient, 4 * kAcross,
+                         [](int64_t i) { return i / kWidth / 128 * kAcross + i % kWidth / 128; }};
+    if (min_scale > 0) how.most_scale = static_cast<float>(1 / min_scale);
+    const auto wanted = quantize_dynamically(x, how);
     EXPECT_TRUE(same(read(scales), wanted.scales));
     EXPECT_TRUE(same(read(codes), wanted.codes));
   }

@@ -37,13 +37,17 @@ inline F32 exponential(F32 x) {
   return x < -87.0F ? F32{} : x > 88.0F ? splat(__builtin_inff()) : exponential_in_range(x);
 }
 
-// What silu divides by. As integers the floats of each sign order by size, which makes a quick clamp, but loses a NaN.
-inline F32 silu_divisor(F32 x) {
+// -x, within the exponential's range. As integers the floats of each sign order by size, which makes a quick clamp,
+// but loses a NaN.
+inline F32 silu_exponent(F32 x) {
   const auto bits = as<I32>(-x);
   const auto top = as<I32>(splat(89.0F));
   const auto below_top = as<U32>(bits < top ? bits : top);
   const auto bottom = as<U32>(splat(-87.0F));
-  return 1.0F + exponential_in_range(as<F32>(below_top < bottom ? below_top : bottom));
+  return as<F32>(below_top < bottom ? below_top : bottom);
 }
+
+// silu(x) = x / silu_divisor(silu_exponent(x)).
+inline F32 silu_divisor(F32 exponent) { return 1.0F + exponential_in_range(exponent); }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

@@ -1,4 +1,4 @@
-// What the passes over rows ask of an instruction set. Each call covers a run of one row. Arrays of floats are the
+// What the passes over rows ask of an instruction set. Most calls cover a run of one row. Arrays of floats are the
 // driver's own, and an output may be the input.
 #pragma once
 
@@ -41,12 +41,6 @@ struct GateJob {
   int64_t count;
 };
 
-// A run, and each column's largest size so far, in the run's type and with room for a whole last vector.
-struct ColumnSizes {
-  const std::byte* values;
-  std::byte* sizes;
-};
-
 // codes = values / scales + offsets, or with a product.
 struct EncodeJob {
   static constexpr int kOneScale = 63;
@@ -60,7 +54,24 @@ struct EncodeJob {
   bool keep_nan;  // where the format has one; otherwise NaN gives 0
   CodeRounding rounding;
   std::byte* codes;
-  ColumnSizes meanwhile{};  // optional: a run of the same type and length, whose sizes are raised in the same loop
+};
+
+// With 128 rows, a patch stays in the caches between its passes, and its runs are long enough for memory.
+constexpr int64_t kPatchColumns = 4096;
+
+// codes = values / scales, for a patch in which each 128 columns have one scale. The same loop measures another patch
+// of that shape, so that memory is busy throughout.
+struct PatchJob {
+  Elements values;
+  const std::byte* next;
+  int64_t pitch;  // of both, in bytes
+  int64_t rows;
+  int64_t blocks;
+  const float* scales;
+  float* sizes;  // max|value| in each block; they are replaced with those of `next`
+  std::byte* codes;
+  int64_t codes_pitch;
+  bool past_caches;
 };
 
 constexpr int64_t kSizesStep = 16;
@@ -79,6 +90,8 @@ struct RowKernels {
       store_normalized;
   ByFloatType<void (*)(const GateJob&, std::byte* elements, RowTraffic)> store_gated;
   ByType<void (*)(const EncodeJob&, RowTraffic)> encode;
+  // Only for some types. It gives false, with nothing changed, if a scale or a value is extreme.
+  ByType<bool (*)(const PatchJob&)> encode_patch;
   // The vendor's int8 output: each value is rounded to nine bits before its whole offset is added.
   void (*requantize)(const float* values, const float* offsets, int64_t count, std::byte* codes);
 

@@ -82,11 +82,15 @@ RowStreams::~RowStreams() {
   if (bytes_ >= kLeastStreamedBytes) kernels_.finish_stores();
 }
 
+bool RowStreams::stores_past_caches(const Matrix& output) const {
+  // An output that replaces an input is in the cache already.
+  return bytes_ >= kLeastStreamedBytes && output && output.dense_rows() && output.data() != problem_.input.data() &&
+         output.data() != second_input_->data();
+}
+
 RowTraffic RowStreams::fetching(int64_t row, int64_t column, int pass, const Matrix& output) const {
   RowTraffic ahead{.wide_inputs = bits_of(problem_.input.type()) == 32};
-  // An output that replaces an input is in the cache already.
-  ahead.traffic.past_caches = bytes_ >= kLeastStreamedBytes && output && output.dense_rows() &&
-                              output.data() != problem_.input.data() && output.data() != second_input_->data();
+  ahead.traffic.past_caches = stores_past_caches(output);
   if (bytes_ >= kLeastFetchedRowBytes && row < problem_.rows) {
     ahead.traffic.upcoming = {problem_.input.at(row, column) + pass * kCacheLine,
                               second_input_->at(row, column) + pass * kCacheLine};

@@ -61,6 +61,7 @@ class RowStreams {
   RowStreams& operator=(const RowStreams&) = delete;
   ~RowStreams();
 
+  [[nodiscard]] bool stores_past_caches(const Matrix& output) const;
   // The first pass over a run fetches the even cache lines of the inputs at this place, and the second the odd ones.
   [[nodiscard]] RowTraffic fetching(int64_t row, int64_t column, int pass, const Matrix& output = {}) const;
   // For a run that only one pass fetches.

@@ -10,9 +10,6 @@
 namespace qfuse::cpu {
 namespace {
 
-// With 128 rows, a patch stays in the caches between its passes, and its runs are long enough for memory.
-constexpr int64_t kPatchColumns = 4096;
-
 struct Patch {
   int64_t block;
   Range rows;
@@ -25,8 +22,7 @@ struct PatchScratch {
   RowRun codes;
   RowRun scales;
   RowRun offsets;
-  RowRun column_sizes;
-  ScratchArray<float, kPatchColumns / kBlockSide> block_sizes;
+  ScratchArray<float, kPatchColumns / kBlockSide + kSizesStep> block_sizes;  // a tail may start at any of them
   ParameterRun smoothing;
   ColumnRanges ranges;
 };
@@ -51,7 +47,8 @@ class PatchPasses {
 
   // With the scales that use() gave.
   void encode(Range rows, Range columns) {
-    for (int64_t row = rows.begin; row < rows.end; ++row) encode_row(row, columns, 0, row + rows.size(), columns.begin);
+    for (int64_t row = rows.begin; row < rows.end; ++row)
+      encode_row(row, columns, 0, 0, row + rows.size(), columns.begin);
   }
 
   void quantize_by_columns(const Patch& patch) {
@@ -76,35 +73,51 @@ class PatchPasses {
       sizes_to_scales(dynamic_, {scratch_.scales.data(), static_cast<size_t>(groups.size())});
       write_floats(kernels_, dynamic_.scales.values, measured.block, groups, scratch_.scales.data());
     }
-    std::fill_n(sizes, kPatchColumns / kBlockSide, 0.0F);
-    const Matrix& input = problem_.input;
-    const bool in_one_loop =
-        measured.columns.size() == next.columns.size() && input.dense_rows() && !dynamic_.smoothing;
-    std::byte* const column_sizes = bytes_in(scratch_.column_sizes);
-    std::fill_n(column_sizes, bytes_of(input.type(), next.columns.size()), std::byte{});
+    const bool alike = next.rows.size() == measured.rows.size() && next.columns.size() == measured.columns.size();
+    const int64_t encoded = encode_whole_blocks(measured, alike ? next : measured);
+    const int64_t known = alike ? encoded : 0;
+    std::fill(sizes + known, sizes + scratch_.block_sizes.size(), 0.0F);
+    const Range to_encode{measured.columns.begin + encoded * kBlockSide, measured.columns.end};
+    const Range to_measure{next.columns.begin + known * kBlockSide, next.columns.end};
     for (int64_t index = 0; index < std::max(measured.rows.size(), next.rows.size()); ++index) {
       const int64_t row = next.rows.begin + index;
-      const bool encodes = index < measured.rows.size();
-      ColumnSizes meanwhile{};
-      if (index < next.rows.size() && encodes && in_one_loop) {
-        meanwhile = {input.at(row, next.columns.begin), column_sizes};
-      } else if (index < next.rows.size()) {
-        kernels_.rows.widen_sizes(read(row, next.columns), next.columns.size(), kBlockSide, sizes,
-                                  encodes ? RowTraffic{} : streams_.fetching_all(row + 2, next.columns.begin));
+      const bool encodes = index < measured.rows.size() && !to_encode.empty();
+      if (index < next.rows.size() && !to_measure.empty()) {
+        kernels_.rows.widen_sizes(read(row, to_measure), to_measure.size(), kBlockSide, sizes + known,
+                                  encodes ? RowTraffic{} : streams_.fetching_all(row + 2, to_measure.begin));
       }
       if (encodes)
-        encode_row(measured.rows.begin + index, measured.columns, kLogBlockSide, row + 1, next.columns.begin,
-                   meanwhile);
+        encode_row(measured.rows.begin + index, to_encode, encoded, kLogBlockSide, row + 1, next.columns.begin);
     }
-    kernels_.rows.widen_sizes({column_sizes, input.type()}, next.columns.size(), kBlockSide, sizes, {});
   }
 
  private:
   static constexpr int kLogBlockSide = std::countr_zero(static_cast<uint64_t>(kBlockSide));
 
+  // In one loop, if the layouts and the scales allow it. Returns how many blocks it has encoded, and measured in
+  // `next`.
+  int64_t encode_whole_blocks(const Patch& patch, const Patch& next) {
+    const Matrix& input = problem_.input;
+    const Matrix& codes = problem_.outputs[0].values;
+    const auto kernel = kernels_.rows.encode_patch[codes.type()];
+    const int64_t blocks = patch.columns.size() / kBlockSide;
+    if (kernel == nullptr || blocks == 0 || !input.pitched() || !codes.pitched() || dynamic_.smoothing) return 0;
+    const bool done = kernel({.values = {input.at(patch.rows.begin, patch.columns.begin), input.type()},
+                              .next = input.at(next.rows.begin, next.columns.begin),
+                              .pitch = input.pitch() * bytes_of(input.type()),
+                              .rows = patch.rows.size(),
+                              .blocks = blocks,
+                              .scales = scratch_.scales.data(),
+                              .sizes = scratch_.block_sizes.data(),
+                              .codes = codes.at(patch.rows.begin, patch.columns.begin),
+                              .codes_pitch = codes.pitch(),
+                              .past_caches = streams_.stores_past_caches(codes)});
+    return done ? blocks : 0;
+  }
+
   // It takes long enough to fetch both this patch's next rows, from a farther cache, and a run that is new.
-  void encode_row(int64_t row, Range columns, int log_sharing, int64_t new_row, int64_t new_column,
-                  ColumnSizes meanwhile = {}) {
+  void encode_row(int64_t row, Range columns, int64_t first_scale, int log_sharing, int64_t new_row,
+                  int64_t new_column) {
     const Matrix& codes = problem_.outputs[0].values;
     RowTraffic traffic = streams_.fetching_all(row + 2, columns.begin, codes);
     if (traffic.traffic.upcoming[0] != nullptr && new_row < problem_.rows) {
@@ -114,8 +127,8 @@ class PatchPasses {
     const Elements values = read(row, columns);
     codes.write(row, columns, bytes_in(scratch_.codes), [&](std::byte* dense) {
       kernels_.rows.encode[codes.type()](
-          {values, columns.size(), scratch_.scales.data(), dynamic_.offsets ? scratch_.offsets.data() : nullptr,
-           log_sharing, true, false, CodeRounding::nearest, dense, meanwhile},
+          {values, columns.size(), &scratch_.scales[first_scale], dynamic_.offsets ? scratch_.offsets.data() : nullptr,
+           log_sharing, true, false, CodeRounding::nearest, dense},
           traffic);
     });
   }

@@ -7,7 +7,7 @@ namespace {
 
 F32 relu(F32 x) { return x < 0.0F ? F32{} : x; }
 
-F32 silu(F32 x) { return x / silu_divisor(x); }
+F32 silu(F32 x) { return x / silu_divisor(silu_exponent(x)); }
 
 // (1 + tanh(u)) / 2 is the sigmoid of 2u, which cancels nothing where u is negative.
 F32 gelu_tanh(F32 x) {

@@ -146,56 +146,58 @@ U32 codes_of_step(const Step& step) {
   }
 }
 
-// Encodes a run's whole steps in a loop without choices, and returns how many elements those have. If some value was
-// huge or not finite, it returns 0, and the run must be written again.
-template <typename Values, typename Codes>
-[[gnu::flatten, gnu::noinline]] int64_t encode_steps(const EncodeJob job, const RowTraffic ahead, const Values values,
-                                                     const Codes codes) {
-  const int64_t count = job.count / (kStepVectors * kLanes) * (kStepVectors * kLanes);
-  const Output output(job.codes, ahead.traffic.past_caches);
-  F32 total{};
-  in_two_stages(count, values, [&](int64_t first, const Step& step) {
-    total = multiply_add(step[0], step[1], multiply_add(step[2], step[3], total));
-    output.put(codes(first, step), first);
-  });
-  LargestMagnitude largest;
-  largest.include(total);
-  return largest.value() <= FLT_MAX ? count : 0;
-}
-
-// `scaled(value, at)` gives what is rounded.
-template <typename Format, DataType kType, typename Scaled>
-int64_t encode_scaled(const EncodeJob& job, const RowTraffic& ahead, const Scaled& scaled) {
-  const auto values = [scaled, values = job.values.data](int64_t first, Step& step) {
-    read_step([&](auto at) { return scaled(load<kType>(values, at), at); }, first, step);
-  };
-  return encode_steps(job, ahead, values, [ahead, meanwhile = job.meanwhile](int64_t first, const Step& step) {
-    fetch_ahead(ahead, first);
-    Sizes<kType>::raise_step(meanwhile, first);
+// Encodes a step of a run in two stages. `scaled(value, at)` gives what is rounded.
+template <typename Format, DataType kType>
+struct AnySteps {
+  static void start(const std::byte* run, int64_t first, const auto& scaled, Step& step) {
+    read_step([&](auto at) { return scaled(load<kType>(run, at), at); }, first, step);
+  }
+  static U32 finish(const std::byte* /*run*/, int64_t /*first*/, const Step& step) {
     return codes_of_step<Format>(step);
-  });
-}
+  }
+};
 
 // The same from bf16 to FP8, for positive scales that each cover whole vectors of bf16. Sizes and signs are then taken
 // twice as many at a time, and packing undoes the order in which zip() widens.
-template <typename Format, typename Scaled>
-int64_t encode_bfloat16(const EncodeJob& job, const RowTraffic& ahead, const Scaled& scaled) {
-  const auto raw = [values = job.values.data](int64_t first, int half) {
-    return load_bits<U32>(values + 2 * first + half * kVectorBytes);
-  };
-  const auto sizes = [scaled, raw](int64_t first, Step& step) {
+template <typename Format>
+struct Bfloat16Steps {
+  static void start(const std::byte* run, int64_t first, const auto& scaled, Step& step) {
     unrolled<2>([&](int half) {
-      const auto [low, high] = zip<uint16_t>(U32{}, raw(first, half) & 0x7FFF7FFF);
       const WholeVector at{first + 2 * half * kLanes};
+      const auto [low, high] = zip<uint16_t>(U32{}, as<U32>(Sizes<DataType::bfloat16>::at(run + 2 * at.first)));
       step[2 * half] = scaled(as<F32>(low), at);
       step[2 * half + 1] = scaled(as<F32>(high), at);
     });
-  };
-  return encode_steps(job, ahead, sizes, [raw, ahead, meanwhile = job.meanwhile](int64_t first, const Step& step) {
-    fetch_step<DataType::bfloat16>(ahead.traffic, first, ahead.every_line);
-    Sizes<DataType::bfloat16>::raise_step(meanwhile, first);
-    return in_order<2>(packed_codes<Format>(step, pack(as<I16>(raw(first, 0)), as<I16>(raw(first, 1)))));
-  });
+  }
+  static U32 finish(const std::byte* run, int64_t first, const Step& sizes) {
+    const std::byte* const values = run + 2 * first;
+    const Octets signs = pack(load_bits<I16>(values), load_bits<I16>(values + kVectorBytes));
+    return in_order<2>(packed_codes<Format>(sizes, signs));
+  }
+};
+
+// The quicker of the two for such scales.
+template <typename Format, DataType kType>
+using SharedScaleSteps = std::conditional_t<kType == DataType::bfloat16 && formats::kTypeOf<Format> != DataType::int8,
+                                            Bfloat16Steps<Format>, AnySteps<Format, kType>>;
+
+// Encodes a run's whole steps in a loop without choices, and returns how many elements those have. If some value was
+// huge or not finite, it returns 0, and the run must be written again.
+template <typename Steps, typename Scaled>
+[[gnu::flatten, gnu::noinline]] int64_t encode_steps(const EncodeJob job, const RowTraffic ahead, const Scaled scaled) {
+  const int64_t count = job.count / (kStepVectors * kLanes) * (kStepVectors * kLanes);
+  const Output output(job.codes, ahead.traffic.past_caches);
+  F32 total{};
+  in_two_stages(
+      count, [&](int64_t first, Step& step) { Steps::start(job.values.data, first, scaled, step); },
+      [&](int64_t first, const Step& step) {
+        total = multiply_add(step[0], step[1], multiply_add(step[2], step[3], total));
+        fetch_ahead(ahead, first);
+        output.put(Steps::finish(job.values.data, first, step), first);
+      });
+  LargestMagnitude largest;
+  largest.include(total);
+  return largest.value() <= FLT_MAX ? count : 0;
 }
 
 inline bool has_positive_scales(const EncodeJob& job) {
@@ -204,30 +206,30 @@ inline bool has_positive_scales(const EncodeJob& job) {
   return (bits & formats::kFloat32Sign) == 0;
 }
 
+// For a scale that has_quick_quotients. Markstein's step gives the quotient's own bits, and in this form it also keeps
+// the sign of a zero.
+inline F32 quotient_of(F32 value, float scale, float reciprocal) {
+  const F32 estimate = value * reciprocal;
+  return multiply_add(-multiply_add(estimate, splat(scale), -value), splat(reciprocal), estimate);
+}
+
 using Reciprocals = float[kRowRun / kBlockSide];
 
-// Whether each step has one scale, whose reciprocal can stand in for the division.
-inline bool find_reciprocals(const EncodeJob& job, Reciprocals& reciprocals) {
-  if (!kFusedMultiplyAdd || job.log_sharing < 7) return false;
-  const int64_t count = ((job.count - 1) >> job.log_sharing) + 1;
-  const float* const scales = job.scales;
+// Whether they can stand in for the divisions.
+inline bool find_reciprocals(const float* scales, int64_t count, Reciprocals& reciprocals) {
   int slow = 0;
   for (int64_t index = 0; index < count; ++index) {
     slow |= static_cast<int>(!has_quick_quotients(scales[index]));
     reciprocals[index] = 1 / scales[index];
   }
-  return slow == 0;
+  return kFusedMultiplyAdd && slow == 0;
 }
 
 template <typename Format, DataType kType>
 int64_t encode_usual_steps(const EncodeJob& job, const RowTraffic& ahead) {
-  const auto each = [&](const auto& scaled) { return encode_scaled<Format, kType>(job, ahead, scaled); };
+  const auto each = [&](const auto& scaled) { return encode_steps<AnySteps<Format, kType>>(job, ahead, scaled); };
   const auto shared = [&](const auto& scaled) {
-    if constexpr (kType == DataType::bfloat16 && formats::kTypeOf<Format> != DataType::int8) {
-      return has_positive_scales(job) ? encode_bfloat16<Format>(job, ahead, scaled) : 0;
-    } else {
-      return each(scaled);
-    }
+    return encode_steps<SharedScaleSteps<Format, kType>>(job, ahead, scaled);
   };
   const auto plus_offset = [offsets = job.offsets](F32 value, auto at) {
     return offsets == nullptr ? value : value + load_bits<F32>(offsets, at);
@@ -238,31 +240,31 @@ int64_t encode_usual_steps(const EncodeJob& job, const RowTraffic& ahead) {
     return each([=](F32 value, auto at) { return plus_offset(value / load_bits<F32>(scales, at), at); });
   if (shift == 0) return each([=](F32 value, auto at) { return plus_offset(value * load_bits<F32>(scales, at), at); });
   if (job.offsets != nullptr) return 0;
-  if (!job.divide) return shared([=](F32 value, auto at) { return value * scales[at.first >> shift]; });
+  if (!job.divide) {
+    const auto product = [=](F32 value, auto at) { return value * scales[at.first >> shift]; };
+    return has_positive_scales(job) ? shared(product) : each(product);
+  }
   Reciprocals found;
-  if (!find_reciprocals(job, found)) return 0;
-  // Markstein's step gives the quotient's own bits. In this form it also keeps the sign of a zero.
+  if (shift < 7 || !find_reciprocals(scales, ((job.count - 1) >> shift) + 1, found)) return 0;
   return shared([=, &found](F32 value, auto at) {
     // By the step's start, so that its vectors share the loads.
     const int64_t index = (at.first & -(kStepVectors * kLanes)) >> shift;
-    const F32 estimate = value * found[index];
-    return multiply_add(-multiply_add(estimate, splat(scales[index]), -value), splat(found[index]), estimate);
+    return quotient_of(value, scales[index], found[index]);
   });
 }
 
 template <typename Format>
+constexpr bool kEncodesSteps = formats::kBitsOf<Format> == 8 && !HasEncodingTable<Format>;
+
+template <typename Format>
 void encode(const EncodeJob& job, RowTraffic ahead) {
   int64_t done = 0;
-  if constexpr (formats::kBitsOf<Format> == 8 && !HasEncodingTable<Format>) {
+  if constexpr (kEncodesSteps<Format>) {
     if (job.rounding == CodeRounding::nearest)
       done = with_float_type(job.values.type,
                              [&]<DataType kType>() { return encode_usual_steps<Format, kType>(job, ahead); });
   }
   if (done < job.count) encode_from<Format>(done, job, ahead);
-  if (job.meanwhile.values == nullptr) return;
-  with_float_type(job.values.type, [&]<DataType kType>() {
-    Sizes<kType>::raise_all(job.meanwhile, bytes_of(kType, done), bytes_of(kType, job.count));
-  });
 }
 
 }  // namespace qfuse::cpu::QFUSE_TARGET

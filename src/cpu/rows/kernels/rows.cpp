@@ -1,7 +1,7 @@
 // The passes over a run of one row. Apart from the norm's fused multiply-adds, every step is one correctly rounded
 // operation, so all instruction sets give the same bits.
 #include "cpu/isa/exponential.h"
-#include "cpu/rows/kernels/encode.h"
+#include "cpu/rows/kernels/patch.h"
 #include "formats/e8m0.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
@@ -61,11 +61,12 @@ auto gated(const GateJob& job) {
       }
     };
   };
-  const auto start = [first = values_of(job.halves[0])](auto at) { return silu_divisor(first(at)); };
+  const auto start = [first = values_of(job.halves[0])](auto at) { return silu_exponent(first(at)); };
+  const auto middle = [](F32 exponent) { return silu_divisor(exponent); };
   const auto finish = [first = values_of(job.halves[0]), second = values_of(job.halves[1])](auto at, F32 divisor) {
     return first(at) / divisor * second(at);
   };
-  return Staged<decltype(start), decltype(finish)>{start, finish};
+  return Staged<decltype(start), decltype(middle), decltype(finish)>{start, middle, finish};
 }
 
 [[gnu::flatten]] float gate(const GateJob& job, float* values, RowTraffic ahead) {
@@ -207,6 +208,8 @@ void install_rows(Kernels& kernels) {
   });
   for_each(formats::CodeFormats(), [&]<typename Format>(Format) {
     if constexpr (formats::kTypeOf<Format> != DataType::int4) rows.encode[formats::kTypeOf<Format>] = encode<Format>;
+    if constexpr (kEncodesSteps<Format> && kFusedMultiplyAdd)
+      rows.encode_patch[formats::kTypeOf<Format>] = encode_patch<Format>;
   });
   rows.normalize = normalize;
   rows.gate = gate;

@@ -14,24 +14,6 @@ struct Sizes {
   static I32 at(const std::byte* place) { return load_bits<I32>(place) & (kWide ? 0x7FFFFFFF : 0x7FFF7FFF); }
   static I32 larger(I32 a, I32 b) { return kWide ? greater(a, b) : as<I32>(greater(as<I16>(a), as<I16>(b))); }
 
-  // For one vector of a run, which starts at this byte and may be cut short.
-  static void raise(const ColumnSizes& run, int64_t byte, int64_t bytes = kVectorBytes) {
-    std::byte values[kVectorBytes]{};
-    std::memcpy(values, run.values + byte, bytes);
-    store_bits(larger(load_bits<I32>(run.sizes + byte), at(values)), run.sizes + byte);
-  }
-
-  static void raise_step(const ColumnSizes& run, int64_t first) {
-    if (run.values == nullptr) return;
-    unrolled<kStepVectors * kLanes / kInVector>(
-        [&](int part) { raise(run, bytes_of(kType, first) + part * kVectorBytes); });
-  }
-
-  static void raise_all(const ColumnSizes& run, int64_t byte, int64_t end) {
-    for (; byte + kVectorBytes <= end; byte += kVectorBytes) raise(run, byte);
-    if (byte < end) raise(run, byte, end - byte);
-  }
-
   // The largest in each lane.
   static F32 as_floats(I32 sizes) {
     if constexpr (kWide) return as<F32>(sizes);

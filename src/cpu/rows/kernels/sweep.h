@@ -38,11 +38,40 @@ void in_two_stages(int64_t count, const Start& start, const Finish& finish) {
   }
 }
 
-// Values that are finish(at, start(at)).
-template <typename Start, typename Finish>
+// Values that are finish(at, middle(start(at))), whose chain is longer still.
+template <typename Start, typename Middle, typename Finish>
 struct Staged {
   Start start;
+  Middle middle;
   Finish finish;
+
+  // Calls `take(first, step)` for each of the whole steps that `count` is. Meanwhile the next three are under way.
+  void in_steps(int64_t count, const auto& take) const {
+    constexpr int64_t kStep = kStepVectors * kLanes;
+    if (count == 0) return;
+    Step started;
+    Step halfway;
+    Step finished;
+    const auto at_most_last = [last = count - kStep](int64_t first) { return first < last ? first : last; };
+    const auto advance = [&](int64_t next_start) {
+      unrolled<kStepVectors>([&](int part) { halfway[part] = middle(started[part]); });
+      read_step(start, at_most_last(next_start), started);
+    };
+    const auto complete = [&](int64_t first) {
+      unrolled<kStepVectors>(
+          [&](int part) { finished[part] = finish(WholeVector{first + part * kLanes}, halfway[part]); });
+    };
+    read_step(start, 0, started);
+    advance(kStep);
+    complete(0);
+    advance(2 * kStep);
+    for (int64_t first = 0;; first += kStep) {
+      take(first, finished);
+      if (first + kStep == count) return;
+      complete(first + kStep);
+      advance(first + 3 * kStep);
+    }
+  }
 };
 
 // As in_steps(), and fetches the upcoming runs meanwhile.
@@ -55,16 +84,10 @@ void sweep(int64_t count, const RowTraffic& ahead, const Values& values, const T
   };
   if constexpr (requires { values.start; }) {
     const int64_t whole = count / (kStepVectors * kLanes) * (kStepVectors * kLanes);
-    in_two_stages(
-        whole, [&](int64_t first, Step& step) { read_step(values.start, first, step); },
-        [&](int64_t first, const Step& started) {
-          Step step;
-          read_step([&](auto at) { return values.finish(at, started[(at.first - first) / kLanes]); }, first, step);
-          fetch_and_take(first, step);
-        });
+    values.in_steps(whole, fetch_and_take);
     for_each_vector(count - whole, [&](auto at) {
       at.first += whole;
-      take_vector(at, values.finish(at, values.start(at)));
+      take_vector(at, values.finish(at, values.middle(values.start(at))));
     });
   } else {
     in_steps(count, values, fetch_and_take, take_vector);
