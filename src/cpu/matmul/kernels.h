@@ -133,6 +133,8 @@ struct PanelPackers {
   PackPanel* from_nk;
   // Optional, for scales: from a line of words for each of nr columns to [word][nr]. `words` is a multiple of nr / 4.
   void (*transpose_words)(const std::byte* lines, int64_t stride, int64_t words, uint32_t* result) = nullptr;
+  // Optional, for 8-bit [k][n] weights in NZ format. Its `stride` lies between the strips.
+  PackPanel* from_strips = nullptr;
 };
 
 // Turns some depths of a panel of 8-bit codes into those of a panel of 16-bit floats, as WeightCodes describes.

@@ -247,8 +247,11 @@ void WeightPanels::make_panel(Range columns, Range depths, std::byte* panel, int
   }
   PackPanel* const pack = weights_.transposed ? packers.from_nk : packers.from_kn;
   const Patch patch = patch_of(columns, depths);
-  if (!is_nz() && columns.size() == layout_.nr && bytes == padded)
-    return pack(start_of(patch), line_stride_, padded, layout_.flip, panel, stream_stride, ahead);
+  PackPanel* const direct = !is_nz()                                        ? pack
+                            : !weights_.transposed && bits_of(stored_) == 8 ? packers.from_strips
+                                                                            : nullptr;
+  if (direct != nullptr && columns.size() == layout_.nr && bytes == padded)
+    return direct(start_of(patch), line_stride_, padded, layout_.flip, panel, stream_stride, ahead);
   const int64_t line_bytes = weights_.transposed ? padded : bytes_of(stored_, layout_.nr);
   copy_padded(patch, weights_.transposed ? layout_.nr : padded / bytes_of(stored_), line_bytes, spare);
   pack(spare, line_bytes, padded, layout_.flip, panel, stream_stride, ahead);

@@ -33,24 +33,30 @@ class FewRows {
     shared_ahead = ahead;
   }
 
-  // Follows a few lines along k, and fetches a little way ahead in each, or else in the lines that come next.
+  // Follows a few lines along k. Memory is slow to serve so many side by side, so where the next ones are one short
+  // run, it fetches those in order. Otherwise it fetches a little way ahead in each line, and at their ends in the next
+  // ones.
   [[gnu::flatten, gnu::noinline]] static void multiply_in_place(const PanelJob& job) {
     constexpr int64_t kAheadBytes = 8 * kCacheLine;
     const Dot dot(*job.table);
     const int64_t stride = job.weights.stride;
     uint32_t* const words = job.spare;
     const int64_t line_bytes = words_in<Dot>(job.depth) * kWordBytes;
+    const bool short_run = stride == line_bytes && kLines * stride <= 128 * kKiB;
     for (int64_t column = 0; column < kNr; column += kLines) {
       const std::byte* const lines = job.weights.start + column * stride;
       for_each_segment(job, [&](const PanelJob& segment, int64_t first_word) {
         const int64_t byte = first_word * kWordBytes;
         transpose_words(lines + byte, stride, kLines, words_in<Dot>(segment.depth), words);
         const std::byte* const ahead =
-            lines + byte + kAheadBytes + (byte + kAheadBytes < line_bytes ? 0 : kLines * stride - line_bytes);
+            short_run
+                ? lines + kLines * stride + first_word * kVectorBytes
+                : lines + byte + kAheadBytes + (byte + kAheadBytes < line_bytes ? 0 : kLines * stride - line_bytes);
         multiply_segment<kLineVectors, false>(dot, segment, column, [&](uint64_t word, int vector) {
           constexpr int kVectorsPerLine = kSegmentWords<Dot> / kLanes;
           const uint64_t index = word * kLineVectors + vector;
-          fetch_into_l2(ahead + index / kVectorsPerLine * stride + index % kVectorsPerLine * kVectorBytes);
+          fetch_into_l2(short_run ? ahead + vector * kLanes * stride + word * kVectorBytes
+                                  : ahead + index / kVectorsPerLine * stride + index % kVectorsPerLine * kVectorBytes);
           return load_bits<U32>(words + word * kNr + vector * kLanes);
         });
       });

@@ -110,16 +110,6 @@ class Gemv {
       });
     });
   }
-
-  static U32 load_across_strips(const std::byte* place, [[maybe_unused]] int64_t strip_stride) {
-#if QFUSE_VECTOR_BYTES == 64
-    using Strip [[gnu::vector_size(kStripWidth)]] = uint64_t;
-    return as<U32>(__builtin_shufflevector(load_bits<Strip>(place), load_bits<Strip>(place + strip_stride), 0, 1, 2, 3,
-                                           4, 5, 6, 7));
-#else
-    return load_bits<U32>(place);
-#endif
-  }
 };
 
 constexpr int kGemvTileRows = 5;

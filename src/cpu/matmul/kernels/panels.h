@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/matmul/kernels/dot.h"
+#include "formats/nz.h"
 
 namespace qfuse::cpu::QFUSE_TARGET {
 
@@ -70,12 +71,29 @@ void for_each_stream(const U32 (&words)[4], const Take& take) {
   });
 }
 
-[[gnu::flatten]] inline void pack_from_kn(const std::byte* codes, int64_t stride, int64_t bytes, uint32_t flip,
-                                          std::byte* panel, int64_t stream_stride, Prefetcher& shared_ahead) {
+// A vector of one line in NZ format.
+inline U32 load_across_strips(const std::byte* place, [[maybe_unused]] int64_t strip_stride) {
+#if QFUSE_VECTOR_BYTES == 64
+  using Strip [[gnu::vector_size(formats::Nz::kStripWidth)]] = uint64_t;
+  return as<U32>(
+      __builtin_shufflevector(load_bits<Strip>(place), load_bits<Strip>(place + strip_stride), 0, 1, 2, 3, 4, 5, 6, 7));
+#else
+  return load_bits<U32>(place);
+#endif
+}
+
+template <bool kInStrips>
+[[gnu::flatten]] void pack_from_kn(const std::byte* codes, int64_t stride, int64_t bytes, uint32_t flip,
+                                   std::byte* panel, int64_t stream_stride, Prefetcher& shared_ahead) {
   Prefetcher ahead = shared_ahead;
   for (int64_t word = 0; word < bytes / kWordBytes; ++word) {
     U32 words[4];
-    load_interleaved<uint8_t, uint16_t>(codes + 4 * word * stride, stride, words);
+    unrolled<4>([&](int part) {
+      const int64_t line = 4 * word + part;
+      words[part] = kInStrips ? load_across_strips(codes + line * formats::Nz::kStripWidth, stride)
+                              : load_bits<U32>(codes + line * stride);
+    });
+    interleave<uint8_t, uint16_t>(words);
     for_each_stream(words, [&](int64_t stream, U32 vector) {
       store_bits(vector ^ flip, panel + stream * stream_stride + word * kVectorBytes);
     });
@@ -103,6 +121,6 @@ inline void transpose_panel_words(const std::byte* lines, int64_t stride, int64_
   transpose_words(lines, stride, kNr, words, result);
 }
 
-constexpr PanelPackers kPanelPackers{pack_from_kn, pack_from_nk, transpose_panel_words};
+constexpr PanelPackers kPanelPackers{pack_from_kn<false>, pack_from_nk, transpose_panel_words, pack_from_kn<true>};
 
 }  // namespace qfuse::cpu::QFUSE_TARGET
