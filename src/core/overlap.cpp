@@ -41,6 +41,16 @@ class Equation {
     }
   }
 
+  // The large strides sum to multiples of their divisor. Interleaved rows of any number fall in the gap after one.
+  [[nodiscard]] bool lies_in_gap(int64_t distance) const {
+    int64_t period = 0;
+    for (int index = 0; index < count_; ++index) {
+      period = std::gcd(period, terms_.at(index).stride);
+      if (distance % period > terms_.at(index + 1).reach) return true;
+    }
+    return false;
+  }
+
   // Tries the largest strides first, since the others' small reach leaves few indices for them.
   bool has_solution(int64_t distance, int first = 0) {  // NOLINT(misc-no-recursion): once for each term
     if (first == count_) return distance == 0;
@@ -82,7 +92,9 @@ bool overlap(const View& a, const View& b) {
   const auto bytes_apart =
       static_cast<int64_t>(reinterpret_cast<uintptr_t>(b.data) - reinterpret_cast<uintptr_t>(a.data));
   if (bytes_apart > last_place(a) / 2 || bytes_apart < -(last_place(b) / 2)) return false;
-  return Equation(a, b).has_solution(2 * bytes_apart + last_place(b));
+  Equation equation(a, b);
+  const int64_t distance = 2 * bytes_apart + last_place(b);
+  return !equation.lies_in_gap(distance) && equation.has_solution(distance);
 }
 
 }  // namespace qfuse

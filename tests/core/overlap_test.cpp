@@ -61,11 +61,18 @@ TEST(Overlap, SeesThatHugeViewsOnlyInterleave) {
   EXPECT_TRUE(qfuse::overlap(columns(0, 16), columns(8, 17)));
 }
 
-// They only interleave, but to prove that the search would try 2^42 indices.
+TEST(Overlap, SeesThatRowsOfDifferentPitchesOnlyInterleave) {
+  std::array<std::byte, 8> memory{};
+  const View bytes(&memory.at(0), DataType::int8, {1L << 43}, {3});
+  EXPECT_FALSE(qfuse::overlap(bytes, View(&memory.at(1), DataType::float16, {1L << 42}, {3})));
+  EXPECT_TRUE(qfuse::overlap(bytes, View(&memory.at(2), DataType::float16, {1L << 42}, {3})));
+}
+
+// They would first meet just after their ends, but to prove that the search would try 2^29 indices.
 TEST(Overlap, GivesUpOnViewsLargerThanAnyMemory) {
   std::array<std::byte, 8> memory{};
-  EXPECT_TRUE(qfuse::overlap(View(&memory.at(0), DataType::int8, {1L << 43}, {3}),
-                             View(&memory.at(1), DataType::float16, {1L << 42}, {3})));
+  EXPECT_TRUE(qfuse::overlap(View(&memory.at(0), DataType::int8, {1L << 29}, {(1L << 30) + 1}),
+                             View(&memory.at(1), DataType::int8, {1L << 29}, {(1L << 30) + 3})));
 }
 
 }  // namespace

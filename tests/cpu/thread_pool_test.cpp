@@ -18,6 +18,18 @@ TEST(ThreadPool, RunsEachTaskOnceWhateverTheThreadCount) {
   }
 }
 
+TEST(ThreadPool, ReadsAheadInMemoryThatIsGone) {
+  qfuse::cpu::ThreadPool pool;
+  std::vector<int> runs(8);
+  pool.keep_threads_for(3, [&] {
+    for (int round = 0; round < 200; ++round) {
+      pool.read_ahead(nullptr, int64_t{1} << 40);
+      pool.run(3, std::ssize(runs), [&](int64_t index, const Worker& /*worker*/) { ++runs[index]; });
+    }
+  });
+  EXPECT_EQ(runs, std::vector(runs.size(), 200));
+}
+
 TEST(ThreadPool, BorrowsMoreThreadsOrFewerThanItWants) {
   for (const int lent : {0, 1, 5}) {
     int loans = 0;
