@@ -18,7 +18,7 @@ constexpr Clock::time_point kNever = Clock::time_point::max();
 // kNever for a span too long for the clock.
 Clock::time_point deadline_after(Seconds span);
 
-// Memory that will be needed soon. Threads that wait fetch it meanwhile, so that the memory bus does not idle with them.
+// Memory that will be needed soon. Threads fetch it while they wait, so that the memory bus does not idle with them.
 class ReadAhead {
  public:
   // For as long as it lives, the waits of this thread serve `ahead`.
@@ -33,9 +33,9 @@ class ReadAhead {
     ReadAhead* outer_;
   };
 
-  // In place of what is left. The memory is never loaded from, so it may be freed at any time.
+  // Replaces the earlier aim. The memory is never loaded from, so it may be freed at any time.
   void aim_at(const std::byte* start, int64_t bytes);
-  // A microsecond's worth. False if nothing is left.
+  // Takes about a microsecond. False if nothing is left.
   bool fetch_some();
 
  private:

@@ -34,8 +34,7 @@ class FewRows {
   }
 
   // Follows a few lines along k. Memory is slow to serve so many side by side, so where the next ones are one short
-  // run, it fetches those in order. Otherwise it fetches a little way ahead in each line, and at their ends in the next
-  // ones.
+  // run, it fetches those in order. Otherwise it fetches a little way ahead in each line, and then in the next ones.
   [[gnu::flatten, gnu::noinline]] static void multiply_in_place(const PanelJob& job) {
     constexpr int64_t kAheadBytes = 8 * kCacheLine;
     const Dot dot(*job.table);
