@@ -163,6 +163,16 @@ def test_a_head_that_is_saved_beside_tied_embeddings_is_used(llama, tmp_path, fa
     assert (model.get_memory_footprint() == usual.get_memory_footprint()) == (factor == 1)
 
 
+def test_a_saved_head_that_differs_only_in_its_last_row_is_used(llama, tmp_path, monkeypatch):
+    folder = shutil.copytree(llama, tmp_path / "copy")
+    signs = torch.ones(256)
+    signs[-1] = -1
+    table = "model.embed_tokens.weight"
+    edit(folder, lambda tensors, _: tensors.update({"lm_head.weight": signs[:, None] * tensors[table]}))
+    monkeypatch.setattr(_weights.chunks_of, "__defaults__", (1,))
+    assert error(logits(load(folder))[..., -1], -logits(load(llama))[..., -1]) < 0.03
+
+
 def test_ranks_compare_their_checkpoints(llama, tmp_path):
     folder = shutil.copytree(llama, tmp_path / "copy")
     edit(folder, lambda tensors, _: tensors[f"{UP}.weight"].neg_())
