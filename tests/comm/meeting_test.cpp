@@ -180,6 +180,20 @@ TEST(Meeting, ASecondDescriptorInAMessageIsNotKept) {
   EXPECT_EQ(open_descriptors(), before + 1);
 }
 
+TEST(Meeting, ADescriptorInAnEmptyMessageIsNotKept) {
+  const std::string place = qfuse::comm::meeting_place(qfuse::Communicator::new_root());
+  const qfuse::comm::Socket receiver(qfuse::comm::SocketKind::datagram), sender(qfuse::comm::SocketKind::datagram);
+  ASSERT_TRUE(receiver.bind(place) && sender.connect(place));
+  const auto file = qfuse::comm::Segment::make_file(1);
+  sender.send({}, &file);
+  const int64_t before = open_descriptors();
+  {
+    qfuse::comm::Descriptor received;
+    EXPECT_EQ(receiver.receive({}, &received), 0);
+  }
+  EXPECT_EQ(open_descriptors(), before);
+}
+
 // Touching a mapping beyond the end of its file would be fatal.
 TEST(Meeting, SharedMemoryOfAnotherSizeIsRefused) {
   const qfuse::comm::Reply welcome{0, qfuse::comm::Reply::Kind::welcome, {}};

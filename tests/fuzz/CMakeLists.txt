@@ -13,4 +13,4 @@ endfunction()
 
 qfuse_add_fuzzer(cann_fuzzer 4000 cann_block.cpp cann_call.cpp)
 qfuse_add_fuzzer(native_fuzzer 4000)
-qfuse_add_fuzzer(meeting_fuzzer 2000)
+qfuse_add_fuzzer(meeting_fuzzer 2000 ../support/process.cpp)

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 #include <future>
 
@@ -13,6 +12,7 @@
 #include "comm/shm/socket.h"
 #include "fuzz/input.h"
 #include "fuzz/verdicts.h"
+#include "support/process.h"
 
 namespace fuzz {
 namespace {
@@ -127,18 +127,13 @@ void hold_meeting(Input& input) {
   read_spoilt_root(input, root);
 }
 
-// A leak soon moves it.
-int lowest_free_descriptor() {
-  return Descriptor([] { return dup(STDERR_FILENO); }).number();
-}
-
 }  // namespace
 }  // namespace fuzz
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  const int before = fuzz::lowest_free_descriptor();
+  const int64_t before = support::open_descriptors();
   fuzz::Input input(data, size);
   fuzz::hold_meeting(input);
-  fuzz::expect(fuzz::lowest_free_descriptor() == before, "no descriptor leaks");
+  fuzz::expect(support::open_descriptors() == before, "no descriptor leaks");
   return 0;
 }

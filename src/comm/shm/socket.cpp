@@ -98,7 +98,7 @@ size_t Socket::receive(std::span<std::byte> message, Descriptor* attached) const
     length = read();
     // A peer that closed with unread messages shows as a reset, once, ahead of what it had sent.
     if (length < 0 && errno == ECONNRESET) length = read();
-    const cmsghdr* const rights = length > 0 ? CMSG_FIRSTHDR(&envelope.header) : nullptr;
+    const cmsghdr* const rights = length >= 0 ? CMSG_FIRSTHDR(&envelope.header) : nullptr;
     int descriptor = -1;
     if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS)
       std::memcpy(&descriptor, CMSG_DATA(rights), sizeof descriptor);
